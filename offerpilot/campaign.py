@@ -1,0 +1,247 @@
+"""The campaign file: what is sold, at which prices, under which constraints."""
+
+import math
+import tomllib
+from collections import Counter
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from offerpilot.errors import InputError, suggestion
+
+MAX_OFFERS = 256
+MAX_FEATURES = 1_000
+MAX_WINDOW = 5_000
+MAX_SEGMENTS = 10_000
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Amount = Annotated[float, Field(gt=0, le=1e12)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}{suggestion(key, cls.model_fields)}")
+        return given
+
+
+class Pricing(Section):
+    list_price: Amount | None = None
+    floor: Amount | None = None
+    max_quantity: int = Field(1, ge=1, le=10**9)
+
+
+class Offer(Section):
+    id: Name
+    discount: float | None = Field(None, ge=0, lt=1)
+    price: Amount | None = None
+    logged_as: str | int | float | None = None
+
+    @model_validator(mode="after")
+    def _one_price(self) -> Self:
+        if (self.discount is None) == (self.price is None):
+            raise ValueError(f"offer {self.id!r} must give either discount or price")
+        return self
+
+
+class Constraints(Section):
+    window: int = Field(200, ge=1, le=MAX_WINDOW)
+    min_share: float = Field(0.10, ge=0, le=1)
+    window_risk: float = Field(0.02, ge=0, le=1)
+    opening_reserve: float = Field(0, ge=0, le=1e12)
+    per: Name | None = None
+    max_segments: int = Field(500, ge=1, le=MAX_SEGMENTS)
+
+
+class Features(Section):
+    numeric: tuple[Name, ...] = ()
+    categorical: tuple[Name, ...] = ()
+    missing: dict[str, float | str] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical
+
+
+class LogColumns(Section):
+    offer: Name
+    quantity: Name
+    session: Name | None = None
+    member: Name | None = None
+    time: Name | None = None
+    time_format: Name | None = None
+    price: Name | None = None
+    revenue: Name | None = None
+    propensity: Name | None = None
+
+
+class Serving(Section):
+    offer_seconds: float = Field(900, gt=0, le=7 * 86_400)
+    grace_seconds: float = Field(60, ge=0, le=7 * 86_400)
+    default_offer: Name | None = None
+
+
+class Campaign(Section):
+    """A validated campaign file. Offers are referred to by their index in `offers`."""
+
+    name: Name
+    pricing: Pricing = Pricing()
+    offers: tuple[Offer, ...] = Field(min_length=1, max_length=MAX_OFFERS)
+    constraints: Constraints = Constraints()
+    features: Features = Features()
+    log: LogColumns = LogColumns(offer="offer_id", quantity="quantity")
+    serving: Serving = Serving()
+
+    @cached_property
+    def offer_ids(self) -> tuple[str, ...]:
+        return tuple(offer.id for offer in self.offers)
+
+    @cached_property
+    def scale(self) -> int:
+        """Books hold money as whole multiples of 1 / scale: seven digits of the floor, or cents if finer."""
+        reference = self.pricing.floor or self.pricing.list_price or 1.0
+        return int(10 ** max(2, 6 - math.floor(math.log10(reference))))
+
+    def exact(self, money: float) -> int:
+        return round(money * self.scale)
+
+    @cached_property
+    def exact_prices(self) -> tuple[int, ...]:
+        list_price = self.pricing.list_price or 0.0
+        return tuple(self.exact(o.price or list_price * (1 - (o.discount or 0))) for o in self.offers)
+
+    @cached_property
+    def exact_floor(self) -> int:
+        return self.exact(self.pricing.floor or 0)
+
+    @cached_property
+    def prices(self) -> tuple[float, ...]:
+        return tuple(price / self.scale for price in self.exact_prices)
+
+    @cached_property
+    def discounts(self) -> tuple[float | None, ...]:
+        """Each offer's discount, or None where there is no list price to take it from."""
+        list_price = self.pricing.list_price
+        return tuple(
+            round(1 - offer.price / list_price, 9) if offer.price and list_price else offer.discount
+            for offer in self.offers
+        )
+
+    @cached_property
+    def escrows(self) -> tuple[int, ...]:
+        """The most slack, in exact money, that one sale of each offer can lose; 0 at or above the floor."""
+        return tuple(max(0, self.exact_floor - p) * self.pricing.max_quantity for p in self.exact_prices)
+
+    @cached_property
+    def min_count(self) -> int:
+        """How many times each offer must appear in a full window."""
+        return math.ceil(round(self.constraints.min_share * self.constraints.window, 9))
+
+    @cached_property
+    def default_offer(self) -> int:
+        """What control traffic sees when the caller names no baseline: the dearest offer, unless set."""
+        if self.serving.default_offer is not None:
+            return self.offer_index(self.serving.default_offer)
+        return self.prices.index(max(self.prices))
+
+    def offer_index(self, offer_id: str) -> int:
+        if offer_id not in self.offer_ids:
+            raise InputError(f"unknown offer {offer_id!r}; the campaign has {', '.join(self.offer_ids)}")
+        return self.offer_ids.index(offer_id)
+
+    def changed(self, **settings: Any) -> "Campaign":
+        """A validated copy with other pricing or constraint values, such as `floor=0.0162`."""
+        fields = self.model_dump()
+        for key, value in settings.items():
+            fields["pricing" if key in Pricing.model_fields else "constraints"][key] = value
+        return parse_campaign(fields)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        _refuse_repeats("offer id", self.offer_ids)
+        _refuse_repeats(
+            "logged_as value", [o.id if o.logged_as is None else o.logged_as for o in self.offers]
+        )
+        if self.pricing.list_price is None and any(o.discount is not None for o in self.offers):
+            raise ValueError("an offer gives a discount, so [pricing] needs list_price")
+        if max(self.exact_prices) * self.pricing.max_quantity >= 2**53:
+            raise ValueError("max_quantity times the highest price is too large to book exactly")
+        if self.serving.default_offer is not None:
+            self.offer_index(self.serving.default_offer)
+        if self.log.price and self.log.revenue:
+            raise ValueError("[log] takes price or revenue, not both")
+        self._check_constraints()
+        self._check_features()
+        return self
+
+    def _check_constraints(self) -> None:
+        rules, count = self.constraints, len(self.offers)
+        if self.min_count * count > rules.window:
+            raise ValueError(
+                f"min_share {rules.min_share:g} is impossible: {count} offers need {self.min_count} sessions "
+                f"each in a window of {rules.window}; lower min_share under [constraints]"
+            )
+        floor, dearest = self.pricing.floor, max(self.exact_prices)
+        if dearest < self.exact_floor:
+            raise ValueError(f"floor {floor:g} is impossible: the dearest offer costs {max(self.prices):g}")
+        if dearest == self.exact_floor and any(self.escrows) and self.min_count:
+            raise ValueError(
+                f"floor {floor:g} is impossible with min_share {rules.min_share:g}: "
+                "no offer is priced above the floor to pay for those below it"
+            )
+
+    def _check_features(self) -> None:
+        names = self.features.names
+        if len(names) > MAX_FEATURES:
+            raise ValueError(f"{len(names)} features is more than the limit of {MAX_FEATURES}")
+        _refuse_repeats("feature", [name.casefold() for name in names])
+        for role in ("offer", "quantity", "price", "revenue", "propensity"):
+            column = getattr(self.log, role)
+            if column and column.casefold() in map(str.casefold, names):
+                raise ValueError(
+                    f"{column!r} is the log's {role} column, an outcome that is not known when the offer "
+                    "is chosen, so it cannot be a feature"
+                )
+        for name, value in self.features.missing.items():
+            if name not in names:
+                raise ValueError(f"[features.missing] names {name!r}, not a feature{suggestion(name, names)}")
+            if name in self.features.numeric and isinstance(value, str):
+                raise ValueError(f"[features.missing] {name} must be a number, as the feature is numeric")
+
+
+def _refuse_repeats(kind: str, values: Any) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{kind} {value!r} appears {count} times")
+
+
+def parse_campaign(fields: dict[str, Any], origin: str = "campaign") -> Campaign:
+    try:
+        return Campaign.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{origin}: {place + ': ' if place else ''}{cause}") from None
+
+
+CampaignSource = Campaign | str | PathLike[str]
+
+
+def load_campaign(source: CampaignSource) -> Campaign:
+    """Read and check a campaign file; a `Campaign` passes through."""
+    if isinstance(source, Campaign):
+        return source
+    try:
+        fields = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the campaign file {source}: {error}") from None
+    return parse_campaign(fields, str(source))

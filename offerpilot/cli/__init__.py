@@ -1,0 +1,39 @@
+"""The command line.
+
+Each module adds its commands with `register(commands)` and imports the work inside its `run`
+function, which keeps `--help` quick. A command returns a result with `to_dict` and `__str__`, or None.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import orjson
+
+from offerpilot.errors import InputError
+
+MODULES: list[str] = []
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="offerpilot",
+        description="Pick a discount for each customer, and hold a floor on revenue per unit.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in MODULES:
+        import_module(f"offerpilot.cli.{name}").register(commands)
+    args = parser.parse_args(argv)
+    try:
+        result = args.run(args)
+    except (InputError, OSError) as error:
+        print(f"offerpilot: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    if result is not None and getattr(args, "json", False):
+        print(orjson.dumps(result.to_dict(), option=orjson.OPT_SERIALIZE_NUMPY).decode())
+    elif result is not None:
+        print(result)
+    return 0
