@@ -1,0 +1,1 @@
+"""Two-stage reward models, their calibration, the online layer and the saved bundle."""

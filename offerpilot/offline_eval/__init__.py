@@ -1,0 +1,1 @@
+"""Replay, estimators, simulation, reports and the sidecar."""
