@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offerpilot.campaign import load_campaign as load_campaign
     from offerpilot.errors import InputError as InputError
+    from offerpilot.models.bundle import load_model as load_model
+    from offerpilot.models.training import train as train
+    from offerpilot.offline_eval.simulation.simulate import sample_log as sample_log
+    from offerpilot.offline_eval.simulation.simulate import simulate as simulate
 
 # Loaded on first use, so that `--help` and a serving worker pay only for what they run.
 _HOMES = {
+    "simulate": "offerpilot.offline_eval.simulation.simulate",
+    "sample_log": "offerpilot.offline_eval.simulation.simulate",
+    "train": "offerpilot.models.training",
+    "load_model": "offerpilot.models.bundle",
     "load_campaign": "offerpilot.campaign",
     "InputError": "offerpilot.errors",
 }

@@ -13,7 +13,10 @@ import orjson
 
 from offerpilot.errors import InputError
 
-MODULES: list[str] = []
+MODULES: list[str] = [
+    "train",
+    "simulate",
+]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

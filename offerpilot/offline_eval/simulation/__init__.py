@@ -1,0 +1,1 @@
+"""Run the production policy against populations whose truth is known."""
