@@ -1,0 +1,81 @@
+"""The event stream, which the service writes and the sidecar archives, and the names of its Redis keys.
+
+Each entry has three fields: `v` (FORMAT), `kind` and `data`, a JSON object. Times are seconds since
+the epoch, and money is in the campaign's own currency.
+
+A session has a `decision`, then an `outcome`, an `expiry`, or an expiry and then a late outcome.
+After a Redis fault it may have a second decision, which replaces the first; its decision may follow
+its outcome or be absent; and its outcome may name another offer, which is then the one that was shown.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from urllib.parse import quote
+
+import orjson
+
+from offerpilot.errors import InputError
+
+FORMAT = 1
+
+Arm = Literal["bandit", "control", "shadow", "holdout"]
+
+
+class DecisionEvent(TypedDict):
+    session_id: str
+    member_id: str | None
+    time: float
+    arm: Arm  # every arm but "bandit" was shown its baseline offer
+    share: float  # the chance, at that time, that a member was in the bandit arm
+    offer_id: str
+    price: float
+    propensity: float  # of offer_id, given the arm
+    probabilities: dict[str, float]  # by offer id; an offer left out had none
+    reason: str
+    model: str
+    context: dict[str, Any]  # the features and the `per` field, as sent
+    eligible: list[str] | None
+    conversion: NotRequired[float]  # the policy's predicted chance of a purchase
+    expected_quantity: NotRequired[float]
+    penalty: NotRequired[float]  # lambda
+    shadow_offer_id: NotRequired[str]  # what the bandit would have shown
+
+
+class OutcomeEvent(TypedDict):
+    session_id: str
+    time: float
+    offer_id: str
+    quantity: int
+    revenue: float
+    late: bool
+
+
+class ExpiryEvent(TypedDict):
+    session_id: str
+    time: float
+
+
+class Keys(NamedTuple):
+    """One campaign's keys. They share a hash tag, so a cluster keeps them on one node."""
+
+    state: str  # hash: settings, models, beliefs and the learner's lease
+    books: str  # hash: the books of the campaign and of each segment
+    totals: str  # hash: counters
+    sessions: str  # hash: a record per session
+    members: str  # hash: each member's open offers
+    arrivals: str  # list: session ids, in the order they were booked
+    lessons: str  # list: finished sessions that the learner has yet to publish
+    history: str  # list: recent totals, for the live page
+    events: str  # stream; the learner does not read it, so the sidecar may trim all that it has archived
+    archived: str  # string: id of the last event archived; once set, the service never trims the stream
+
+    @classmethod
+    def of(cls, campaign_name: str) -> "Keys":
+        return cls(*(f"offerpilot:{{{quote(campaign_name, safe='')}}}:{key}" for key in cls._fields))
+
+
+def read_event(fields: Mapping[bytes, bytes]) -> tuple[str, dict[str, Any]]:
+    """A stream entry's kind and data."""
+    if int(fields[b"v"]) != FORMAT:
+        raise InputError(f"an event has format {int(fields[b'v'])}, and this release reads format {FORMAT}")
+    return fields[b"kind"].decode(), orjson.loads(fields[b"data"])
