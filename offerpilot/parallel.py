@@ -39,7 +39,7 @@ def map_tasks(
             # The function travels once, however much data it closes over.
             [shared] = client.scatter([function], hash=False)
             futures = [client.submit(_on_one_thread, shared, item, pure=False) for item in items]
-            for future in _distributed().as_completed(futures):
+            for future in _distributed().as_completed(futures, loop=client.loop):
                 future.result()  # Raises a task's error without waiting for the rest.
                 bar.update(1)
             return client.gather(futures)
