@@ -1,0 +1,22 @@
+"""One spelling for a category or an id, whether it comes from a file, a frame or a request."""
+
+import re
+from decimal import Decimal
+
+# Whole numbers are left alone, so that "007" and "7" stay two ids, and so is "12e3", which may be hex.
+RESPELT = r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+\.?[0-9]*[eE][+-][0-9]{1,3})|(?i:true|false)"
+_respelt = re.compile(RESPELT, re.ASCII).fullmatch
+
+
+def label(value: object) -> str:
+    """The level that `value` belongs to: 1, 1.0 and "1.00" are all "1". A missing value is ""."""
+    if value is None or value != value:
+        return ""
+    text = str(value).strip()
+    if not _respelt(text):
+        return text
+    if text.isalpha():
+        return text.lower()
+    digits = f"{Decimal(text):f}"
+    digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    return "0" if digits == "-0" else digits

@@ -1,0 +1,42 @@
+"""Tables already in memory. Only the columns asked for are touched, and numbers are not copied."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from offerpilot.errors import InputError
+from offerpilot.tables.table import Table
+
+
+class FrameTable(Table):
+    origin = "the table"
+
+    def __init__(self, frame: Any) -> None:
+        if hasattr(frame, "collect"):
+            frame = frame.collect()
+        self._frame = frame
+        self._keys = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
+        self.columns = [str(key) for key in self._keys]
+        if not self.columns:
+            raise InputError("the table has no columns")
+
+    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        arrays = [to_arrow(self._frame[self._keys[self.columns.index(name)]]) for name in names]
+        if len(lengths := {len(array) for array in arrays}) > 1:
+            raise InputError(f"the table's columns differ in length: {sorted(lengths)}")
+        for batch in pa.table(arrays, names=list(names)).to_batches():
+            yield batch.columns
+
+
+def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "to_arrow"):
+        return values.to_arrow()
+    try:
+        # For plain floats NaN already means missing, and looking for it would cost a pass.
+        return pa.array(values, from_pandas=str(getattr(values, "dtype", "")) != "float64")
+    except (pa.ArrowException, OverflowError):
+        text = (None if value is None else str(value) for value in values)
+        return pa.array([None if cell in ("nan", "<NA>", "NaT") else cell for cell in text], pa.string())

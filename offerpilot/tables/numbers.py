@@ -1,0 +1,87 @@
+"""Reading cells as numbers."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offerpilot.tables.cells import Column, Floats, as_text, first_true, plain, to_numpy, trimmed
+
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_GROUPED = r"[+-]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?"
+_SPACES = "[ '\u2019\u00a0\u202f]"
+_CURRENCY = r"\s*\p{Sc}\s*"
+
+
+def decimal_mark(sample: Iterable[str]) -> str | None:
+    """The decimal mark that some cell proves; "1,234" and "1.234" prove nothing."""
+    shape = re.compile(r"[-+$€£ ]*(\d[\d.,' \u00a0\u202f]*)?([.,])(\d+)([eE][-+]?\d+)?[%$€£ \u00a0]*")
+    marks = set()
+    for match in filter(None, map(shape.fullmatch, sample)):
+        whole, mark, fraction = match[1] or "", match[2], match[3]
+        if mark not in whole and not (len(fraction) == 3 and re.fullmatch(r"[1-9]\d{0,2}", whole)):
+            marks.add(mark)
+    return "." if "." in marks else "," if marks else None
+
+
+def read_numbers(cells: pa.Array, column: Column, start: int = 0) -> Floats:
+    """Cells as float64, NaN where missing. `start` is the row of the first cell."""
+    cells = plain(cells)
+    kind = cells.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return to_numpy(pc.cast(cells, pa.float64(), safe=False))
+    text = as_text(cells, column)
+    if column.decimal != ",":
+        with contextlib.suppress(pa.ArrowInvalid):
+            return to_numpy(pc.cast(text, pa.float64()))
+    return _read_written(text, column, start)
+
+
+def _read_written(cells: pa.Array, column: Column, start: int) -> Floats:
+    """Numbers as people and spreadsheets write them: "$1,200.50", "45%", "(3)", "0,5", "yes"."""
+    text = trimmed(cells)
+    percent = to_numpy(pc.ends_with(text, "%")).astype(bool)
+    for pattern, replacement in (
+        (r"(?i)^(true|yes)$", "1"),
+        (r"(?i)^(false|no)$", "0"),
+        (rf"{_CURRENCY}|\s*%$", ""),
+        (r"^\((.*)\)$|^\x{2212}(.*)$", r"-\1\2"),
+    ):
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    text = _ungroup(text, _SPACES, "[.,]")
+    if column.decimal == ",":
+        text = _ungroup(text, r"\.", ",")
+        _refuse(pc.match_substring(text, "."), cells, column, start, "has a point among decimal commas")
+        text = pc.replace_substring(text, ",", ".")
+    elif column.decimal == ".":
+        text = _ungroup(text, ",", r"\.")
+    cause = "has a comma that may mark decimals or thousands; write it with a decimal point and no grouping"
+    _refuse(pc.match_substring_regex(text, r"^[+-]?[\d.]+,[\d.,]+$"), cells, column, start, cause)
+    _refuse(pc.invert(pc.match_substring_regex(text, _NUMBER)), cells, column, start, "is not a number")
+    return to_numpy(pc.cast(text, pa.float64())) / np.where(percent, 100, 1)
+
+
+def _ungroup(text: pa.Array, separator: str, mark: str) -> pa.Array:
+    grouped = pc.match_substring_regex(text, f"^{_GROUPED % (separator, mark)}$")
+    return pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
+
+
+def _refuse(bad: pa.Array, cells: pa.Array, column: Column, start: int, cause: str) -> None:
+    if (row := first_true(bad)) is not None:
+        raise column.refuse(start + row, cells[row].as_py(), cause)
+
+
+class NumberReader:
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._parts: list[Floats] = []
+
+    def add(self, cells: pa.Array, start: int) -> None:
+        self._parts.append(read_numbers(cells, self._column, start))
+
+    def finish(self) -> Floats:
+        parts, self._parts = self._parts, []
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
