@@ -87,6 +87,8 @@ class Serving(Section):
     offer_seconds: float = Field(900, gt=0, le=7 * 86_400)
     grace_seconds: float = Field(60, ge=0, le=7 * 86_400)
     default_offer: Name | None = None
+    deadline_seconds: float = Field(0.5, ge=0.01, le=30)
+    retention_seconds: float = Field(86_400, ge=0, le=90 * 86_400)
 
 
 class Campaign(Section):
