@@ -8,11 +8,23 @@ if TYPE_CHECKING:
     from offerpilot.errors import InputError as InputError
     from offerpilot.models.bundle import load_model as load_model
     from offerpilot.models.training import train as train
+    from offerpilot.offline_eval.evaluation import evaluate as evaluate
     from offerpilot.offline_eval.simulation.simulate import sample_log as sample_log
     from offerpilot.offline_eval.simulation.simulate import simulate as simulate
+    from offerpilot.offline_eval.sweeps import sweep as sweep
+    from offerpilot.service.admin import publish as publish
+    from offerpilot.service.admin import rollback as rollback
+    from offerpilot.service.admin import rollout as rollout
+    from offerpilot.service.server import serve as serve
 
 # Loaded on first use, so that `--help` and a serving worker pay only for what they run.
 _HOMES = {
+    "serve": "offerpilot.service.server",
+    "rollout": "offerpilot.service.admin",
+    "publish": "offerpilot.service.admin",
+    "rollback": "offerpilot.service.admin",
+    "evaluate": "offerpilot.offline_eval.evaluation",
+    "sweep": "offerpilot.offline_eval.sweeps",
     "simulate": "offerpilot.offline_eval.simulation.simulate",
     "sample_log": "offerpilot.offline_eval.simulation.simulate",
     "train": "offerpilot.models.training",

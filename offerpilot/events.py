@@ -61,6 +61,7 @@ class Keys(NamedTuple):
     state: str  # hash: settings, models, beliefs and the learner's lease
     books: str  # hash: the books of the campaign and of each segment
     totals: str  # hash: counters
+    segments: str  # hash: counters per segment
     sessions: str  # hash: a record per session
     members: str  # hash: each member's open offers
     arrivals: str  # list: session ids, in the order they were booked

@@ -15,6 +15,8 @@ from offerpilot.errors import InputError
 
 MODULES: list[str] = [
     "train",
+    "serve",
+    "evaluate",
     "simulate",
 ]
 

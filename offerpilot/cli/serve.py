@@ -1,0 +1,89 @@
+"""`offerpilot serve`, and the commands that change a running campaign."""
+
+import argparse
+import os
+from typing import Any
+
+from offerpilot.cli.options import Commands, add_command
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "serve", "Serve offers over HTTP.", _serve, json=False)
+    parser.add_argument("model_dir", metavar="MODEL_DIR", help="the folder that train wrote")
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs $OFFERPILOT_API_KEY")
+    parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 picks a free one")
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes; default 1")
+    _add_place(parser, "run a private Redis in this folder; default MODEL_DIR/state")
+
+    parser = add_command(
+        commands, "rollout", "Set or show the share of members that the bandit serves.", _rollout
+    )
+    parser.add_argument(
+        "stage", nargs="?", metavar="STAGE", help="off, shadow, a share such as 10%%, or full"
+    )
+    parser.add_argument("--holdout", metavar="SHARE", help="members kept out at every stage, such as 5%%")
+    _add_place(parser)
+    _add_campaign(parser)
+
+    parser = add_command(commands, "publish", "Make every replica serve a retrained model.", _publish)
+    parser.add_argument("model_dir", metavar="MODEL_DIR", help="the folder that train wrote")
+    _add_place(parser)
+    _add_new_features(parser)
+
+    parser = add_command(
+        commands, "rollback", "Go back to the model before the last one published.", _rollback
+    )
+    _add_place(parser)
+    _add_campaign(parser)
+    _add_new_features(parser)
+
+
+def _add_place(
+    parser: argparse.ArgumentParser, folder: str = "the data folder of a server without --redis"
+) -> None:
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument(
+        "--redis", metavar="URL", help="the Redis that replicas share; default $OFFERPILOT_REDIS"
+    )
+    place.add_argument("--data-dir", metavar="DIR", help=folder)
+
+
+def _add_campaign(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--campaign", metavar="NAME", help="needed where Redis holds several, or is a cluster"
+    )
+
+
+def _add_new_features(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--new-features", action="store_true", help="check-in sends the features that it adds"
+    )
+
+
+def _place(args: argparse.Namespace) -> dict[str, Any]:
+    redis = None if args.data_dir else args.redis or os.environ.get("OFFERPILOT_REDIS") or None
+    return {"redis": redis, "data_dir": args.data_dir}
+
+
+def _serve(args: argparse.Namespace) -> None:
+    from offerpilot.service.server import run
+
+    run(args.model_dir, args.host, args.port, args.workers, **_place(args))
+
+
+def _rollout(args: argparse.Namespace) -> Any:
+    from offerpilot.service.admin import rollout
+
+    return rollout(args.stage, holdout=args.holdout, campaign=args.campaign, **_place(args))
+
+
+def _publish(args: argparse.Namespace) -> Any:
+    from offerpilot.service.admin import publish
+
+    return publish(args.model_dir, new_features=args.new_features, **_place(args))
+
+
+def _rollback(args: argparse.Namespace) -> Any:
+    from offerpilot.service.admin import rollback
+
+    return rollback(campaign=args.campaign, new_features=args.new_features, **_place(args))

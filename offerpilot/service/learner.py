@@ -1,0 +1,116 @@
+"""The campaign's housekeeper. Every worker runs one, and the holder of the lease does the work."""
+
+import asyncio
+import logging
+import secrets
+import struct
+from collections import defaultdict
+from time import time
+from typing import NamedTuple
+
+import numpy as np
+
+from offerpilot.models import bundle
+from offerpilot.models.layer import STEP, Beliefs
+from offerpilot.models.model import Model
+from offerpilot.service.ledger import Ledger, read_steering
+from offerpilot.service.status import record_history
+from offerpilot.service.store import StorageError, Store, within
+
+ROUND_SECONDS = 0.1
+HISTORY_SECONDS = 1.0
+ROUND_SESSIONS = 1_024
+PAUSES = 8  # a round stops this many times at most, to let waiting requests through
+TIMEOUT_SECONDS = 2.0
+HEADER = struct.Struct("<dd?H")  # as packed by lesson_of in sessions.lua
+
+log = logging.getLogger("offerpilot")
+
+
+class Lesson(NamedTuple):
+    quantity: float
+    slack: float
+    late: bool  # a purchase by a session that was already learned as a decline
+    segment: str
+    row: bytes  # the model's version and the design row; empty if the policy did not choose the offer
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Lesson":
+        quantity, slack, late, length = HEADER.unpack_from(packed)
+        end = HEADER.size + length
+        return cls(quantity, slack, late, packed[HEADER.size : end].decode(), packed[end:])
+
+
+class Learner:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
+        self.store, self.ledger, self.name = store, ledger, secrets.token_hex(8)
+        self._history_due = 0.0
+
+    async def run(self) -> None:
+        while True:
+            try:
+                busy = await self.round(time())
+            except StorageError:
+                busy = False
+            except Exception:
+                log.exception("The learner failed, and will try again")
+                await asyncio.sleep(TIMEOUT_SECONDS)
+                busy = False
+            await asyncio.sleep(0 if busy else ROUND_SECONDS)
+
+    async def round(self, now: float) -> bool:
+        """Expire, learn and forget what is due at `now`. Returns True if more is waiting."""
+        reply = await self.store.run(
+            "upkeep", self.name, now, ROUND_SESSIONS, deadline=within(TIMEOUT_SECONDS)
+        )
+        if not reply:
+            return False
+        busy, version, learned, lessons = reply
+        model = self.ledger.policy.model
+        if lessons and version.decode() == model.version:
+            await self._learn(model, learned, [Lesson.unpack(lesson) for lesson in lessons])
+        if now >= self._history_due:
+            self._history_due = now + HISTORY_SECONDS
+            await record_history(self.store)
+        return bool(busy)
+
+    async def _learn(self, model: Model, learned: bytes, lessons: list[Lesson]) -> None:
+        slack = defaultdict(list, campaign=[lesson.slack for lesson in lessons])
+        for lesson in lessons:
+            if lesson.segment:
+                slack[lesson.segment].append(lesson.slack)
+        fields = [f"beliefs:{model.version}", *(f"steering:{scope}" for scope in slack)]
+        stored = await self.store.call(
+            "HMGET", self.store.keys.state, *fields, deadline=within(TIMEOUT_SECONDS)
+        )
+        if not stored[0]:
+            return
+        beliefs, predicted, purchases = await _study(bundle.loads(Beliefs, stored[0]), model, lessons)
+        states = [beliefs] + [
+            read_steering(steering).observe(model.campaign, np.array(values))
+            for steering, values in zip(stored[1:], slack.values(), strict=True)
+        ]
+        updates = [part for pair in zip(fields, map(bundle.dumps, states), strict=True) for part in pair]
+        counts = len(lessons), round(predicted * 1000), purchases
+        await self.store.run(
+            "learned", learned, secrets.token_hex(8), *counts, *updates, deadline=within(TIMEOUT_SECONDS)
+        )
+
+
+async def _study(beliefs: Beliefs, model: Model, lessons: list[Lesson]) -> tuple[Beliefs, float, int]:
+    """New beliefs, and the purchases among these sessions as predicted beforehand and as they happened."""
+    version, predicted, purchases = model.version.encode(), 0.0, 0
+    for late in (False, True):
+        usable = [lesson for lesson in lessons if lesson.late == late and lesson.row.startswith(version)]
+        size = STEP * (len(usable) // (STEP * PAUSES) + 1)
+        for start in range(0, len(usable), size):
+            await asyncio.sleep(0.001)
+            part = usable[start : start + size]
+            packed = b"".join(lesson.row[len(version) :] for lesson in part)
+            rows = np.frombuffer(packed, np.float32).reshape(len(part), -1)
+            quantities = np.array([lesson.quantity for lesson in part])
+            predicted += 0 if late else beliefs.conversion(rows).sum()
+            purchases += int(np.count_nonzero(quantities))
+            beliefs = beliefs.learn(rows, quantities, late=late)
+    await asyncio.sleep(0.001)
+    return beliefs, float(predicted), purchases

@@ -1,0 +1,70 @@
+"""The OpenAPI document, with the features, offers and example of the model being served."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from offerpilot.service.desk import Desk
+from offerpilot.service.schemas import Offer, Problem, Receipt
+
+COMMON = {
+    400: "The body did not arrive whole",
+    401: "The API key is missing or wrong",
+    403: "The call came from a page on another site",
+    413: "The body is too large",
+    422: "A field is absent or wrong; `detail` names it",
+}
+OFFER_ERRORS = {
+    409: "The floor allows none of the eligible offers",
+    503: "Overloaded, or without Redis and with no safe eligible offer",
+}
+OUTCOME_ERRORS = {
+    404: "Unknown session",
+    409: "It contradicts an earlier report",
+    503: "Not stored; send it again",
+}
+
+
+def document(app: FastAPI, desk: Desk, keyed: bool) -> dict[str, Any]:
+    model = desk.ledger.policy.model
+    adapters: dict[str, TypeAdapter[Any]] = {
+        "visit": desk.schemas.offer,
+        "sale": desk.schemas.outcome,
+        "offer": TypeAdapter(Offer),
+        "receipt": TypeAdapter(Receipt),
+        "problem": TypeAdapter(Problem),
+    }
+    references, definitions = TypeAdapter.json_schemas(
+        [(name, "validation", adapter) for name, adapter in adapters.items()],
+        ref_template="#/components/schemas/{model}",
+    )
+
+    def content(name: str, **more: Any) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": references[name, "validation"], **more}}}
+
+    def post(summary: str, request: str, example: Any, reply: str, errors: dict[int, str]) -> dict[str, Any]:
+        responses = {"200": {"description": "Done", **content(reply)}}
+        for code, meaning in sorted((COMMON | errors).items()):
+            responses[str(code)] = {"description": meaning, **content("problem")}
+        body = {"required": True, **content(request, example=example)}
+        return {
+            "post": {"summary": summary, "operationId": reply, "requestBody": body, "responses": responses}
+        }
+
+    per = model.campaign.constraints.per
+    visit = {"session_id": "s-1", "member_id": "m-1", "context": ({per: "A"} if per else {}) | model.example}
+    sale = {"session_id": "s-1", "quantity": max(1, model.campaign.pricing.max_quantity // 10)}
+    spec = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
+    spec["paths"] = {
+        "/offer": post("Choose the offer to show", "visit", visit, "offer", OFFER_ERRORS),
+        "/outcome": post("Report a purchase or a decline", "sale", sale, "receipt", OUTCOME_ERRORS),
+    } | spec["paths"]
+    spec["components"] = {"schemas": definitions["$defs"]}
+    if keyed:
+        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"key": []}]
+        for path in ("/healthz", "/readyz"):
+            spec["paths"][path]["get"]["security"] = []
+    return spec
