@@ -1,0 +1,66 @@
+import argparse
+from typing import Any
+
+from offerpilot.cli.options import Commands, add_command
+
+KNOBS = ("floor", "window", "min_share", "window_risk", "seed")
+
+
+def numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def register(commands: Commands) -> None:
+    evaluate = add_command(
+        commands, "evaluate", "estimate what a policy would have earned on a log", run_evaluate
+    )
+    sweep = add_command(commands, "sweep", "replay the bandit under other constraints and seeds", run_sweep)
+    for parser in (evaluate, sweep):
+        parser.add_argument("campaign", metavar="CAMPAIGN", help="the campaign file")
+        parser.add_argument(
+            "log", metavar="LOG", help="a CSV, Parquet or JSON Lines file, or a folder of them"
+        )
+        parser.add_argument(
+            "--holdout",
+            type=float,
+            default=0.3,
+            metavar="SHARE",
+            help="the latest share to evaluate (0.3); 1 is all",
+        )
+        parser.add_argument("--report", metavar="F.html", help="also write a self-contained page")
+        parser.add_argument(
+            "--scheduler", metavar="ADDRESS", help="a Dask scheduler, or local:N for N workers here"
+        )
+    evaluate.add_argument(
+        "--policy", default="bandit", help="bandit (default), logged, uniform or always:OFFER_ID"
+    )
+    evaluate.add_argument("--seed", type=int, default=0, help="for the replay and rejection sampling (0)")
+    values = sweep.add_argument_group("values to try, one at a time, instead of the usual settings")
+    for knob in KNOBS:
+        values.add_argument("--" + knob.replace("_", "-"), type=numbers, metavar="X,..")
+
+
+def run_evaluate(args: argparse.Namespace) -> Any:
+    from offerpilot.offline_eval.evaluation import evaluate
+
+    result = evaluate(
+        args.campaign,
+        args.log,
+        holdout=args.holdout,
+        policy=args.policy,
+        seed=args.seed,
+        scheduler=args.scheduler,
+    )
+    if args.report:
+        result.write_report(args.report)
+    return result
+
+
+def run_sweep(args: argparse.Namespace) -> Any:
+    from offerpilot.offline_eval.sweeps import sweep
+
+    vary = {knob: getattr(args, knob) for knob in KNOBS if getattr(args, knob)}
+    result = sweep(args.campaign, args.log, holdout=args.holdout, vary=vary, scheduler=args.scheduler)
+    if args.report:
+        result.write_report(args.report)
+    return result

@@ -1,0 +1,132 @@
+"""Cross-fitted regression: each row is predicted by a model that never saw it.
+
+A ridge model takes the smooth part, which is all that a few hundred purchases can teach. Trees then
+boost from it, and are kept only if they predict unseen rows better, as they do when the log follows rules.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import lightgbm as lgb
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import GammaRegressor, LogisticRegression
+
+FOLDS = 4
+PRIOR_VARIANCES = (0.003, 0.03, 0.3)  # of a ridge weight; the one that predicts unseen rows best is kept
+PLENTY = 20_000  # rows at which the prior stops mattering
+MIN_TREE_ROWS = 100
+MIN_TREE_GAIN = 3.0  # in log likelihood over all rows; less is luck
+
+
+class Inputs(NamedTuple):
+    smooth: np.ndarray  # standardised, for the ridge model
+    raw: np.ndarray  # for the trees
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        return Inputs(self.smooth[rows], self.raw[rows])
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Predicts the chance of each of `classes` classes or, where that is 0, a positive amount."""
+
+    classes: int
+    weights: list[np.ndarray]  # per fold, [1 + terms, outputs]
+    boosters: list[lgb.Booster]  # per fold, or none
+
+    @classmethod
+    def fit(
+        cls, inputs: Inputs, target: np.ndarray, fold: np.ndarray, classes: int, categorical: list[int]
+    ) -> "CrossFit":
+        candidates = []
+        for variance in PRIOR_VARIANCES if len(target) < PLENTY else PRIOR_VARIANCES[-1:]:
+            weights = [
+                _ridge(inputs.smooth[fold != k], target[fold != k], classes, variance) for k in range(FOLDS)
+            ]
+            scores = np.empty((len(target), weights[0].shape[1]))
+            for k in range(FOLDS):
+                scores[fold == k] = _linear(weights[k], inputs.smooth[fold == k])
+            candidates.append((_loss(scores, target, classes), weights, scores))
+        loss, weights, scores = min(candidates, key=lambda candidate: candidate[0])
+        if np.bincount(fold, minlength=FOLDS).min() * FOLDS < MIN_TREE_ROWS or not np.ptp(target):
+            return cls(classes, weights, [])
+        boosters = _boost(inputs.raw, target, fold, classes, categorical, scores)
+        for k, booster in enumerate(boosters):
+            scores[fold == k] += _trees(booster, inputs.raw[fold == k])
+        return cls(
+            classes, weights, boosters if _loss(scores, target, classes) < loss - MIN_TREE_GAIN else []
+        )
+
+    def predict(self, inputs: Inputs, fold: int) -> np.ndarray:
+        """[rows, classes] chances or [rows, 1] amounts, for rows that belong to `fold`."""
+        scores = _linear(self.weights[fold], inputs.smooth)
+        if self.boosters:
+            scores += _trees(self.boosters[fold], inputs.raw)
+        return np.exp(_log_chances(scores) if self.classes else scores)
+
+
+def _linear(weights: np.ndarray, smooth: np.ndarray) -> np.ndarray:
+    return (smooth @ weights[1:]).astype(float) + weights[0]
+
+
+def _trees(booster: lgb.Booster, raw: np.ndarray) -> np.ndarray:
+    return np.reshape(booster.predict(raw, raw_score=True, num_threads=1), (len(raw), -1))
+
+
+def _log_chances(scores: np.ndarray) -> np.ndarray:
+    if scores.shape[1] == 1:  # Two classes have one score, the log odds of the second.
+        return -np.logaddexp(0, scores * [1, -1])
+    return log_softmax(scores, axis=1)
+
+
+def _loss(scores: np.ndarray, target: np.ndarray, classes: int) -> float:
+    if classes:
+        return -_log_chances(scores)[np.arange(len(target)), target].sum()
+    return (target * np.exp(-scores[:, 0]) + scores[:, 0]).sum()
+
+
+def _ridge(smooth: np.ndarray, target: np.ndarray, classes: int, variance: float) -> np.ndarray:
+    # A fraction of an imagined, average row for each class keeps one that was never seen in the model.
+    imagined = np.arange(classes) if classes else np.array([target.mean() if len(target) else 1.0])
+    weight = np.concatenate([np.ones(len(target)), np.full(len(imagined), 0.1)])
+    smooth = np.vstack([smooth, np.zeros((len(imagined), smooth.shape[1]))])
+    model = LogisticRegression(C=variance) if classes else GammaRegressor(alpha=1 / (variance * len(smooth)))
+    with warnings.catch_warnings():
+        # Rows that a rule separates never converge, and many offers in few rows look like a mistake.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(smooth, np.concatenate([target, imagined]), sample_weight=weight)
+    return np.vstack([model.intercept_, np.atleast_2d(model.coef_).T]).astype(np.float32)
+
+
+def _boost(
+    raw: np.ndarray,
+    target: np.ndarray,
+    fold: np.ndarray,
+    classes: int,
+    categorical: list[int],
+    scores: np.ndarray,
+) -> list[lgb.Booster]:
+    params: dict[str, Any] = {
+        "objective": {0: "gamma", 2: "binary"}.get(classes, "multiclass"),
+        "num_class": scores.shape[1],
+        "learning_rate": 0.25,
+        "num_leaves": 6,
+        "min_data_in_leaf": 20,
+        "lambda_l2": 5.0,
+        "max_delta_step": 2.0,
+        "max_bin": 127,
+        "deterministic": True,
+        "force_col_wise": True,
+        "num_threads": 1,
+        "verbose": -1,
+    }
+    start = scores if classes > 2 else scores[:, 0]
+    data = lgb.Dataset(raw, target, init_score=start, categorical_feature=categorical, params=params)
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
+    stop = lgb.early_stopping(4, verbose=False, min_delta=0.5 / len(target))
+    fitted: Any = lgb.cv(params, data, 60, folds=splits, callbacks=[stop], return_cvbooster=True)["cvbooster"]
+    return [lgb.Booster(model_str=b.model_to_string(fitted.best_iteration)) for b in fitted.boosters]

@@ -1,0 +1,161 @@
+"""The evaluator's own models of the evaluated period: what each offer earns, and how offers were logged.
+
+They share nothing with the policy's model, which knows only the history and so mistakes drift for lift.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offerpilot.campaign import Campaign
+from offerpilot.logs import Log
+from offerpilot.models.encoding import Encoder
+from offerpilot.models.model import offer_depths
+from offerpilot.models.traits import Traits
+from offerpilot.offline_eval.crossfit import FOLDS, CrossFit, Inputs
+
+FIT_CELLS = 400_000  # rows times offers that the models are fitted on; a longer period is sampled
+MIN_FIT_ROWS = 20_000
+PART_ROWS = 1 << 16
+TIME_KNOTS = 5
+OFFER_SCALE = 6.0  # ridge shrinks a term less the larger it is written
+RESPONSE_SCALE = 0.3
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run of the evaluated sessions."""
+
+    log: Log
+    rows: slice  # its place in the evaluated period
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A part's sessions with the models' view of them. Two-dimensional arrays are [sessions, offers]."""
+
+    offer: np.ndarray
+    revenue: np.ndarray
+    propensity: np.ndarray  # of the logged offer
+    rewards: np.ndarray  # expected revenue
+    conversion: np.ndarray  # chance of a purchase at the logged offer
+    unsupported: np.ndarray  # where the log would hardly ever show the offer
+    cluster: np.ndarray | None = None  # sessions of one member share a number
+
+
+def parts(log: Log) -> Iterator[Part]:
+    for start in range(0, len(log), PART_ROWS):
+        rows = slice(start, min(start + PART_ROWS, len(log)))
+        yield Part(log[rows], rows)
+
+
+@dataclass(frozen=True)
+class Describer:
+    """Turns sessions into the models' inputs. Time is one of them, so that the models follow drift."""
+
+    encoder: Encoder
+    traits: Traits
+    depths: np.ndarray
+    sessions: int
+
+    def context(self, rows: np.ndarray, position: np.ndarray) -> Inputs:
+        time = (position / self.sessions).astype(np.float32)[:, None]
+        knots = np.linspace(0, 1, TIME_KNOTS, dtype=np.float32)
+        tents = np.maximum(1 - np.abs(time - knots) * (TIME_KNOTS - 1), 0) - 1 / TIME_KNOTS
+        return Inputs(np.hstack([self.traits(rows), 2 * tents], dtype=np.float32), np.hstack([rows, time]))
+
+    def shown(self, context: Inputs, offer: np.ndarray) -> Inputs:
+        depth = self.depths[offer, None].astype(np.float32)
+        flags = (OFFER_SCALE * np.eye(len(self.depths), dtype=np.float32))[offer]
+        return Inputs(
+            np.hstack([context.smooth, RESPONSE_SCALE * depth * context.smooth, OFFER_SCALE * depth, flags]),
+            np.hstack([context.raw, depth, offer[:, None]], dtype=np.float32),
+        )
+
+
+@dataclass(frozen=True)
+class Examiner:
+    describer: Describer
+    purchase: CrossFit
+    units: CrossFit  # a purchase's revenue over the offer's price
+    logging: CrossFit | None  # None where the log states its propensities
+    prices: np.ndarray
+    logged: np.ndarray  # whether each offer appears in the period at all
+    level: float = 1.0  # the period's revenue per session over that of the rows fitted on
+
+    @classmethod
+    def fit(cls, campaign: Campaign, log: Log) -> "Examiner":
+        offers, prices = len(campaign.offers), np.array(campaign.prices)
+        size = min(len(log), max(FIT_CELLS // offers, MIN_FIT_ROWS))
+        position = np.sort(np.random.default_rng(0).choice(len(log), size, replace=False))
+        sample = log[position]
+        bought, fold = sample.revenue > 0, _folds(sample, position)
+        encoder, depths = Encoder.fit(campaign.features, sample), offer_depths(campaign)
+        rows = encoder.from_log(sample)
+        traits = Traits.fit(encoder, rows, _relevance(rows, bought) + _relevance(rows, depths[sample.offer]))
+        describer = Describer(encoder, traits, depths, len(log))
+        context = describer.context(rows, position)
+        shown = describer.shown(context, sample.offer)
+        levels = list(range(len(campaign.features.numeric), rows.shape[1]))
+        with_offer = [*levels, shown.raw.shape[1] - 1]
+        units = (sample.revenue / prices[sample.offer])[bought]
+        estimated = log.propensity is None and offers > 1
+        examiner = cls(
+            describer,
+            CrossFit.fit(shown, bought.astype(int), fold, 2, with_offer),
+            CrossFit.fit(shown.take(bought), units, fold[bought], 0, with_offer),
+            CrossFit.fit(context, sample.offer, fold, offers, levels) if estimated else None,
+            prices,
+            np.bincount(log.offer, minlength=offers) > 0,
+        )
+        return (
+            replace(examiner, level=log.revenue.mean() / sample.revenue.mean()) if bought.any() else examiner
+        )
+
+    def examine(self, part: Part) -> Evidence:
+        log, position = part.log, np.arange(part.rows.start, part.rows.stop)
+        context = self.describer.context(self.describer.encoder.from_log(log), position)
+        chances, units, logging = np.ones((3, len(log), len(self.prices)))
+        fold = _folds(log, position)
+        for k in np.unique(fold):
+            rows = np.flatnonzero(fold == k)
+            held_out = context.take(rows)
+            if self.logging:
+                logging[rows] = self.logging.predict(held_out, k)
+            for offer in range(len(self.prices)):
+                shown = self.describer.shown(held_out, np.full(len(rows), offer))
+                chances[rows, offer] = self.purchase.predict(shown, k)[:, 1]
+                units[rows, offer] = self.units.predict(shown, k)[:, 0]
+        # Below this an estimated propensity is a guess, and its inverse would be a wild one.
+        least = min(0.02 / len(self.prices), 20 / self.describer.sessions)
+        shown_at = (np.arange(len(log)), log.offer)
+        return Evidence(
+            log.offer,
+            log.revenue,
+            np.maximum(logging[shown_at], least) if log.propensity is None else log.propensity,
+            chances * units * (self.prices * self.level),
+            chances[shown_at],
+            (logging < least) | ~self.logged,
+            None if log.member is None else np.unique(_identities(log, position), return_inverse=True)[1],
+        )
+
+
+def _identities(log: Log, position: np.ndarray) -> np.ndarray:
+    """A number for each session's member, or one of its own for a session without."""
+    own = position.astype(np.uint64)
+    return own if log.member is None else np.where(log.member == 0, own, log.member.astype(np.uint64))
+
+
+def _folds(log: Log, position: np.ndarray) -> np.ndarray:
+    """Scrambled, so that offers served in turn cannot line up with folds. A member stays in one fold."""
+    mixed = _identities(log, position) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (mixed >> np.uint64(40)).astype(np.intp) % FOLDS
+
+
+def _relevance(rows: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Each column's absolute correlation with `target`, which picks the traits where there are too many."""
+    centred = target - target.mean()
+    columns = (np.nan_to_num(column.astype(float)) for column in rows.T)
+    return np.array([abs(centred @ c) / (c.std() * centred.std() * len(c) or 1) for c in columns])

@@ -1,0 +1,57 @@
+"""The verdict, and how to say it."""
+
+import math
+
+from offerpilot.offline_eval.estimators import Reading
+from offerpilot.offline_eval.intervals import Estimate, Z
+from offerpilot.text import number
+
+MAX_UNSUPPORTED = 0.1
+POWER_Z = 0.841621  # 80% power
+
+
+def obstacle(reading: Reading) -> str | None:
+    """Why this log can settle nothing about the policy, whatever the interval says."""
+    if reading.unsupported > MAX_UNSUPPORTED:
+        return f"the log cannot support {reading.unsupported:.0%} of the policy's decisions"
+    if reading.overweight:
+        return "the propensities do not fit the offers shown"
+    return None
+
+
+def verdict(reading: Reading) -> str:
+    difference = reading.difference()
+    # Rounding leaves a policy that is the baseline a hair away from it.
+    noise = 1e-9 * abs(reading.sums["doubly_robust"].value)
+    if obstacle(reading) or (difference.low <= noise and difference.high >= -noise):
+        return "inconclusive"
+    return "better" if difference.low > 0 else "worse"
+
+
+def ab_test_sessions(difference: float, sd: float) -> int | None:
+    """Sessions in each arm that give 80% power, at the 5% level, to detect `difference`."""
+    if abs(difference) <= 1e-6 * sd or not sd:
+        return None
+    return math.ceil(2 * ((Z + POWER_Z) * sd / difference) ** 2)
+
+
+def spell(estimate: Estimate) -> str:
+    return f"{number(estimate.value)} (95% interval {number(estimate.low)} to {number(estimate.high)})"
+
+
+def explanation(reading: Reading, test_sessions: int | None) -> str:
+    difference = reading.difference()
+    if difference.low == difference.high == 0:
+        return "This policy earns what the logged one did, so there is no difference to find."
+    opening = {
+        "better": "This policy earns more than the logged one.",
+        "worse": "This policy earns less than the logged one.",
+        "inconclusive": "This log cannot tell whether the policy earns more or less than the logged one"
+        + (f": {cause}." if (cause := obstacle(reading)) else "."),
+    }[verdict(reading)]
+    sentences = [opening, f"The difference in revenue per session is {spell(difference)}."]
+    if test_sessions:
+        sentences.append(
+            f"An A/B test needs {test_sessions:,} sessions in each arm to detect one of that size."
+        )
+    return " ".join(sentences)
