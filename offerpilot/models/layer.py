@@ -2,12 +2,12 @@
 
 Both read the same design row for a session and an offer:
 
-    context   1, purchase score, quantity score, traits
-    response  the offer's depth of discount times each context term
+    context   1, purchase score, quantity score, traits, and each trait's bend: its bounded form less itself
+    response  the offer's depth of discount times 1, the two scores and the bounded traits
     offer     what the trees add for this offer (purchase, quantity), then one indicator per offer
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -17,53 +17,57 @@ from offerpilot.models.posterior import Posterior
 STEP = 64  # rows per Newton step
 LOGIT_LIMIT = 20.0
 
-# Per kind of term: prior mean, prior sd, and variance gained per session. The level moves fastest,
-# because demand does, and because an error in it shifts every offer alike and so costs little.
+# Per kind of term: prior mean, prior sd, variance gained per session, and prior odds of being nil.
+# The level drifts fastest: demand does, and an error in it shifts every offer alike and so costs little.
 PURCHASE_TERMS = {
-    "level": (0.0, 1.0, 1.5e-4),
-    "scores": ((1.0, 0.0), (0.3, 0.1), 1e-7),
-    "traits": (0.0, 0.3, 1e-7),
-    "depth": (0.2, 0.4, 3e-6),
-    "depth by scores": (0.0, 0.05, 2e-8),
-    "depth by traits": (0.0, 0.15, 2e-7),
-    "trees by offer": ((0.3, 0.0), (0.3, 0.001), 1e-7),
-    "offers": (0.0, 0.07, 1e-7),
+    "level": (0.0, 1.0, 1.5e-4, 0),
+    "scores": ((1.0, 0.0), (0.3, 0.1), 2e-8, 0),
+    "traits": (0.0, 0.5, 2e-8, 1),
+    "bends": (0.0, 0.3, 1e-8, 2),
+    "depth": (0.2, 0.4, 1e-7, 0),
+    "depth by scores": (0.0, 0.1, 1e-8, 10),
+    "depth by traits": (0.0, 0.25, 3e-8, 3),
+    "trees by offer": (0.0, (0.5, 0.001), 1e-8, 3),
+    "offers": (0.0, 0.15, 1e-8, 10),
 }
 QUANTITY_TERMS = {
-    "level": (0.0, 1.0, 1e-5),
-    "scores": ((0.0, 1.0), (0.05, 0.3), 1e-8),
-    "traits": (0.0, 0.15, 1e-8),
-    "depth": (0.0, 0.05, 2e-8),
-    "depth by scores": (0.0, 0.01, 0.0),
-    "depth by traits": (0.0, 0.01, 0.0),
-    "trees by offer": ((0.0, 0.3), (0.001, 0.3), 1e-8),
-    "offers": (0.0, 0.02, 1e-8),
+    "level": (0.0, 1.0, 1e-5, 0),
+    "scores": ((0.0, 1.0), (0.05, 0.3), 1e-8, 0),
+    "traits": (0.0, 0.15, 1e-8, 0),
+    "bends": (0.0, 0.1, 0.0, 2),
+    "depth": (0.0, 0.1, 1e-8, 3),
+    "depth by scores": (0.0, 0.001, 0.0, 0),
+    "depth by traits": (0.0, 0.001, 0.0, 0),
+    "trees by offer": (0.0, (0.001, 0.5), 1e-8, 3),
+    "offers": (0.0, 0.05, 1e-9, 10),
 }
 
 
 def design(scores: np.ndarray, traits: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """[sessions, offers, terms], from centred tree scores shaped [sessions, offers, 2]."""
     sessions, offers, _ = scores.shape
-    width = 3 + traits.shape[1]
-    overall = scores.sum(1, keepdims=True) / offers
-    rows = np.empty((sessions, offers, 2 * width + 2 + offers), np.float32)
-    rows[:, :, 0] = 1
-    rows[:, :, 1:3] = overall
-    rows[:, :, 3:width] = traits[:, None]
-    rows[:, :, width : 2 * width] = rows[:, :, :width] * depths[:, None]
-    rows[:, :, 2 * width : -offers] = scores - overall
+    overall = scores.sum(1) / offers
+    # A response to price levels off, and extreme members, who spend the most, must not be extrapolated to.
+    bounded = 1.5 * np.tanh(1.2 * traits)
+    context = np.concatenate([np.ones((sessions, 1)), overall, traits, bounded - traits], axis=1)
+    response = np.concatenate([context[:, :3], bounded], axis=1)
+    first, last = context.shape[1], context.shape[1] + response.shape[1]
+    rows = np.empty((sessions, offers, last + 2 + offers), np.float32)
+    rows[:, :, :first] = context[:, None]
+    rows[:, :, first:last] = response[:, None] * depths[:, None]
+    rows[:, :, last:-offers] = scores - overall[:, None]
     rows[:, :, -offers:] = np.eye(offers)
     return rows
 
 
 def _prior(terms: dict, level: float, traits: int, offers: int) -> Posterior:
-    sizes = (1, 2, traits, 1, 2, traits, 2, offers)
-    mean, sd, drift = (
+    sizes = (1, 2, traits, traits, 1, 2, traits, 2, offers)
+    mean, sd, drift, odds = (
         np.concatenate([np.broadcast_to(value, size) for value, size in zip(values, sizes, strict=True)])
         for values in zip(*terms.values(), strict=True)
     )
     mean[0] = level
-    return Posterior.prior(mean, sd, drift)
+    return Posterior.prior(mean, sd, drift, odds)
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,10 @@ class Beliefs:
             dispersion,
             float(expit(centre[0]) * np.exp(centre[1])),
         )
+
+    def pruned(self) -> "Beliefs":
+        """The beliefs to act on. Learning goes on from the full ones, so a pruned term can come back."""
+        return replace(self, purchase=self.purchase.pruned(), quantity=self.quantity.pruned())
 
     def conversion(self, rows: np.ndarray) -> np.ndarray:
         return expit((rows @ self.purchase.mean).clip(-LOGIT_LIMIT, LOGIT_LIMIT))

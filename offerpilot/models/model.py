@@ -56,5 +56,5 @@ class Model:
         self, design: np.ndarray, beliefs: layer.Beliefs | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The chance of a purchase and the expected quantity given one, for each design row."""
-        beliefs = beliefs or self.beliefs
+        beliefs = (beliefs or self.beliefs).pruned()
         return beliefs.conversion(design), self.quantities(beliefs.size(design)) @ BAND_WEIGHTS

@@ -44,11 +44,12 @@ class Policy:
         self.everything = range(len(self.campaign.offers))
         self.prices = np.array(self.campaign.exact_prices, float)
         self.margins = self.prices - self.campaign.exact_floor
+        self.escrows = np.array(self.campaign.escrows, float)
         self.believe(beliefs or model.beliefs)
 
     def believe(self, beliefs: Beliefs) -> None:
-        self.beliefs = beliefs
-        self.draws = beliefs.purchase.draws(self.rng, DRAWS)
+        self.beliefs, self.acting = beliefs, beliefs.pruned()
+        self.draws = self.acting.purchase.draws(self.rng, DRAWS)
 
     def decide(
         self,
@@ -65,7 +66,7 @@ class Policy:
         allows none of a session's eligible offers; nothing is entered for it.
         """
         sessions = sessions or [Session()] * len(design)
-        lam, theta = self._penalties(books, sessions)
+        lam, theta, rent = self._penalties(books, sessions)
         chances, bands = self._beliefs_about(design)
         conversion, size = chances.sum(2) / DRAWS, bands @ BAND_WEIGHTS
         quantity = conversion * size
@@ -74,6 +75,7 @@ class Policy:
         adjusted = -(np.expm1(-theta[:, None, None] * slack) @ BAND_WEIGHTS) / theta[:, None]
         scores = chances * (size * self.prices + lam[:, None] * adjusted)[:, :, None]
         typical = self.beliefs.demand * (self.prices.max() + lam * (self.prices.max() - self.prices.min()))
+        scores -= (typical * rent)[:, None, None] * self.escrows[:, None]
         expected = np.floor(quantity * self.margins).astype(np.int64)
 
         decisions: list[Decision | None] = []
@@ -117,17 +119,17 @@ class Policy:
         """Sampled chances of a purchase [sessions, offers, draws], and quantities [sessions, offers, bands]."""
         logits = design.reshape(-1, design.shape[2]) @ self.draws
         return expit(logits).reshape(*design.shape[:2], DRAWS), self.model.quantities(
-            self.beliefs.size(design)
+            self.acting.size(design)
         )
 
-    def _penalties(self, books: Books, sessions: Sequence[Session]) -> tuple[np.ndarray, np.ndarray]:
+    def _penalties(self, books: Books, sessions: Sequence[Session]) -> tuple[np.ndarray, ...]:
         """Lambda and theta per session: those of its segment or of the campaign, whichever is under more strain."""
         found = {id(None): penalty(self.campaign, books)}
         for session in sessions:
             if session.segment is not None and id(session.segment) not in found:
                 found[id(session.segment)] = max(penalty(self.campaign, session.segment), found[id(None)])
-        lam, theta = np.array([found[id(session.segment)] for session in sessions]).T
-        return lam, np.maximum(theta, 1e-30)
+        lam, theta, rent = np.array([found[id(session.segment)] for session in sessions]).T
+        return lam, np.maximum(theta, 1e-30), rent
 
     def _narrow(
         self,

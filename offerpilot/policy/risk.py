@@ -12,21 +12,7 @@ from offerpilot.campaign import Campaign
 if TYPE_CHECKING:
     from offerpilot.policy.books import Books
 
-P = dict(
-    base=2.5,
-    theta=1.0,
-    target=0.25,
-    gain=1.0,
-    cap=2.0,
-    reserve=0.5,
-    scale=0.5,
-    aim=0.95,
-    p1=3.0,
-    p1s=4.0,
-    p2=1.0,
-    p2s=0.3,
-    mem=4000,
-)
+P = dict(base=2.5, theta=1.3, target=0.25, gain=0.8, cap=4.0, reserve=0.4, scale=0.75, aim=0.97, p1=4.0, p1s=5.0, rent=0.15, rs=6.0, p2=1.5, p2g=0.7, p2t=1.0, mem=4000)
 
 
 @dataclass(frozen=True)
@@ -63,25 +49,32 @@ class Steering:
         )
 
 
-def penalty(campaign: Campaign, books: "Books") -> tuple[float, float]:
+def penalty(campaign: Campaign, books: "Books") -> tuple[float, float, float]:
     """Lambda and theta for the next decisions in this scope."""
     worst = max(campaign.escrows)
     if not worst:
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     length, risk = campaign.constraints.window, campaign.constraints.window_risk
     steering = books.steering
     trust = steering.sessions / (steering.sessions + length)
     sd = math.sqrt(trust * length * steering.variance + (1 - trust) * (0.6 * worst) ** 2)
-    slot = books.position % length
-    lam = P["p1"] * math.exp(-max(books.slack - books.escrow, 0) / (P["p1s"] * worst))
-    lam += P["p2"] * math.exp(-max(books.window_expected / (P["p2s"] * sd), -2))
+    free = max(books.slack - books.escrow, 0) / worst
+    lam = P["p1"] * math.exp(-free / P["p1s"])
+    rent = P["rent"] * math.exp(-free / P["rs"]) / worst
+    spread = math.sqrt(books.expectations @ books.expectations) + 0.01 * worst
+    lam += P["p2"] * _strain(books.expectations, books.position, P["p2g"] / spread, P["p2t"])
     if risk == 1:
-        return lam, 0.0
+        return lam, 0.0, rent
     z = max(-float(ndtri(max(risk, 1e-4) / 2)) - 0.27, 0.3)
     theta = min(P["theta"] * z / sd, 8 / worst)
-    newest_first = np.concatenate([books.risks[slot:], books.risks[:slot]])[:0:-1]
     target = max(math.log(P["target"] / max(risk, 1e-4)), 0)
-    shortfall = (target / length - theta * newest_first).cumsum() * P["gain"]
-    pressure = (1 + np.exp(np.minimum(shortfall, P["cap"])).sum()) / length
+    pressure = _strain(books.risks, books.position, theta * P["gain"], target * P["gain"])
     caution = min((P["reserve"] * length - steering.credit) / (P["scale"] * length), 5)
-    return lam + P["base"] * pressure * math.exp(caution), theta
+    return lam + P["base"] * pressure * math.exp(caution), theta, rent
+
+
+def _strain(ring: np.ndarray, position: int, theta: float, target: float) -> float:
+    slot = position % len(ring)
+    newest_first = np.concatenate([ring[slot:], ring[:slot]])[:0:-1]
+    shortfall = (target / len(ring) - theta * newest_first).cumsum()
+    return (1 + np.exp(np.minimum(shortfall, P["cap"])).sum()) / len(ring)

@@ -14,7 +14,7 @@ import numpy as np
 from offerpilot.campaign import Campaign
 
 NO_OFFER = -1
-PRICE_AT_DEADLINE = 1.0  # in units of a typical session's score
+PRICE_AT_DEADLINE = 0.4  # in units of a typical session's score
 PRICE_HORIZON = 1.0  # the price falls e-fold over this many mean gaps between an offer's servings
 
 

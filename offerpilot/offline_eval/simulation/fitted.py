@@ -13,9 +13,10 @@ MAX_ROWS = 100_000
 def fitted_world(model: Model, log: Log) -> World:
     """Customers are drawn from the log's latest rows, and behave as the model predicts."""
     campaign, log = model.campaign, log[-MAX_ROWS:]
+    beliefs = model.beliefs.pruned()
     rows = model.encoder.from_log(log)
     designs = (model.design(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
-    conversion, size = np.hstack([(model.beliefs.conversion(d), model.beliefs.size(d)) for d in designs])
+    conversion, size = np.hstack([(beliefs.conversion(d), beliefs.size(d)) for d in designs])
     columns: Contexts = dict(zip(campaign.features.numeric, log.numeric.T, strict=True))
     labelled = dict(zip(campaign.features.categorical, log.categorical, strict=True))
     if campaign.constraints.per and log.segment is not None:
