@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from offerpilot import impact as impact
     from offerpilot.campaign import load_campaign as load_campaign
     from offerpilot.errors import InputError as InputError
     from offerpilot.models.bundle import load_model as load_model
@@ -32,10 +33,12 @@ _HOMES = {
     "load_campaign": "offerpilot.campaign",
     "InputError": "offerpilot.errors",
 }
-__all__ = list(_HOMES)
+__all__ = [*_HOMES, "impact"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "impact":
+        return import_module("offerpilot.impact")
     if name not in _HOMES:
         raise AttributeError(f"module 'offerpilot' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -17,6 +17,7 @@ MODULES: list[str] = [
     "train",
     "serve",
     "evaluate",
+    "impact",
     "simulate",
 ]
 

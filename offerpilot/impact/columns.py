@@ -1,0 +1,147 @@
+"""The rules that all methods share for turning a table's columns into arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TypeAlias
+
+import numpy as np
+
+from offerpilot.errors import InputError, suggestion
+from offerpilot.labels import label
+from offerpilot.tables import Columns, Labels, Source, Table, open_table, write_table
+
+Names: TypeAlias = str | Sequence[str]
+
+_UNTREATED = {"0", "false", "no", "n", "f", "off", "control", "untreated", "holdout"}
+_TREATED = {"1", "true", "yes", "y", "t", "on", "treated", "treatment", "treat"}
+
+
+def as_names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def listing(levels: Sequence[str]) -> str:
+    return ", ".join(repr(level[:40]) for level in levels[:10]) + ", ..." * (len(levels) > 10)
+
+
+def find_level(levels: Sequence[str], value: object, column: str) -> int:
+    """The index of a level that the user has named."""
+    wanted = label(value)
+    if wanted not in levels:
+        wanted = {"0": "false", "1": "true", "false": "0", "true": "1"}.get(wanted, wanted)
+    if wanted not in levels:
+        hint = suggestion(wanted, levels[:10_000]) or f"; it holds {listing(levels) or 'nothing'}"
+        raise InputError(f"column {column!r} has no value {label(value)!r}{hint}")
+    return levels.index(wanted)
+
+
+def treated_levels(levels: Sequence[str], column: str, control: object = None) -> list[str]:
+    """The levels that mean treated: 1, true, yes and the like, or whichever of two is not `control`."""
+    if control is not None:
+        untreated = {levels[find_level(levels, control, column)]}
+    elif all(level.lower() in _UNTREATED | _TREATED for level in levels):
+        return [level for level in levels if level.lower() in _TREATED]
+    else:
+        untreated = {level for level in levels if level.lower() in _UNTREATED} or {
+            level
+            for level in levels
+            if any(other.lower() in _TREATED - {"1"} for other in levels if other != level)
+        }
+    if len(levels) > 2:
+        raise InputError(
+            f"column {column!r} must hold two values, treated and not, but has {listing(levels)}"
+        )
+    if len(untreated) != 1:
+        raise InputError(
+            f"column {column!r} holds {listing(levels)}; name the untreated value with --control"
+        )
+    return [level for level in levels if level not in untreated]
+
+
+def indicator(labels: Labels, treated: Sequence[str]) -> np.ndarray:
+    """True on the rows at a treated level."""
+    return np.array([*(level in treated for level in labels.levels), False])[labels.codes]
+
+
+def read_with_covariates(
+    table: Table,
+    covariates: Sequence[str],
+    categorical: Sequence[str] = (),
+    numbers: Iterable[str] = (),
+    labels: Iterable[str] = (),
+) -> tuple[Columns, dict[str, np.ndarray | Labels]]:
+    """Read a table, with each covariate as numbers unless it is named categorical or holds only words."""
+    numbers, labels = list(numbers), list(labels)
+    own = {table.column(name).name for name in (*numbers, *labels[:1])}
+    for name in (*covariates, *categorical):
+        if table.column(name).name in own:
+            raise InputError(f"{name!r} cannot also be a covariate: covariates are fixed before treatment")
+    worded = list(categorical)
+    plain = [name for name in covariates if name not in worded]
+    try:
+        columns = table.read([*numbers, *plain], [*labels, *worded])
+    except InputError:
+        found = [name for name in plain if _only_words(table, name)]
+        if not found:
+            raise
+        return read_with_covariates(table, covariates, [*worded, *found], numbers, labels)
+    names = dict.fromkeys((*covariates, *categorical))
+    return columns, {
+        name: columns.labels[name] if name in worded else columns.numbers[name] for name in names
+    }
+
+
+def _only_words(table: Table, name: str) -> bool:
+    """A stray word among numbers is a fault to report, not a reason to make every number a category."""
+    try:
+        table.read([name])
+    except InputError:
+        levels = table.read(labels=[name]).labels[name].levels
+        return all(any(map(str.isalpha, level)) or " " in level for level in levels)
+    return False
+
+
+def present(column: np.ndarray | Labels) -> np.ndarray:
+    return column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column)
+
+
+def complete_rows(columns: Mapping[str, np.ndarray | Labels]) -> tuple[np.ndarray | slice, dict[str, int]]:
+    """An index of the rows with every column present, and how many rows each column cost."""
+    keep, lost = None, {}
+    for name, column in columns.items():
+        here = present(column)
+        if not here.all():
+            keep = np.ones(len(here), bool) if keep is None else keep
+            lost[name] = int(np.count_nonzero(keep & ~here))
+            keep &= here
+    return slice(None) if keep is None else keep, lost
+
+
+def dropped_notes(lost: Mapping[str, int], rows: int) -> list[str]:
+    """A note that counts the dropped rows, if any. Refuses when none of `rows` is left."""
+    causes = ", ".join(f"{count:,} with no usable {name!r}" for name, count in lost.items() if count)
+    if sum(lost.values()) == rows:
+        raise InputError(f"no row can be used: {causes}" if rows else "the table has no rows")
+    return [f"Dropped {sum(lost.values()):,} of {rows:,} rows: {causes}."] if causes else []
+
+
+def write_scores(
+    path: str | PathLike[str],
+    source: Source,
+    id: str | None,
+    rows: np.ndarray,
+    scores: Mapping[str, np.ndarray],
+) -> None:
+    """Write values for some of a table's rows, keyed by its `id` column or else by row number from 1."""
+    require(id not in scores, f"the id column cannot be named {id!r}, which the output uses")
+    key = {id: open_table(source).read(labels=[id]).labels[id][rows]} if id else {"row": rows + 1}
+    write_table(path, {**key, **scores})
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise InputError(message)
+
+
+def one_of(name: str, value: object, choices: Iterable[str]) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")

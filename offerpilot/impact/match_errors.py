@@ -1,0 +1,59 @@
+"""Standard errors of a matched effect."""
+
+import math
+
+import numpy as np
+
+from offerpilot.impact.pairing import Pairing, Points, neighbours
+
+MAX_BINS = 200
+OWN_BIN = 5
+
+
+def abadie_imbens(
+    treated: Points, controls: Points, pairing: Pairing, y1: np.ndarray, y0: np.ndarray, effect: float
+) -> float:
+    """Abadie and Imbens (2006), for matching with replacement: a known score, and equal noise for all."""
+    assert pairing.expected is not None and pairing.overlap is not None and pairing.shared is not None
+    kept = treated.per_member(pairing.treated)
+    count = kept.sum()
+    between = kept @ (y1 - treated.per_member(pairing.expected) - effect) ** 2
+    # The spread among a member's tied matches counts towards the noise of a pair.
+    within = (
+        controls.per_member(pairing.controls) @ y0**2
+        - (pairing.treated * treated.sizes) @ pairing.expected**2
+    )
+    noise = (between + max(within, 0)) / (2 * count)
+    return math.sqrt(between + noise * controls.sizes @ (pairing.controls**2 - pairing.overlap)) / count
+
+
+def untreated_residuals(
+    treated: Points, controls: Points, y1: np.ndarray, y0: np.ndarray, exact: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Outcomes less what a control with that score has, from a line through each bin of controls.
+
+    With `exact`, a score that many controls share is its own bin, as matching compares within it.
+    """
+    count = len(y0)
+    bins = min(max(round(count ** (1 / 3) / 2), 1), MAX_BINS)
+    band = (np.cumsum(controls.sizes) - controls.sizes) * bins // count
+    own = exact & (controls.sizes >= OWN_BIN)
+    band[own] = bins + np.arange(np.count_nonzero(own))
+    sizes = np.maximum(np.bincount(band, controls.sizes), 1)
+    centres = np.bincount(band, controls.sizes * controls.logit) / sizes
+    means = np.bincount(band, controls.totals) / sizes
+    offset = controls.logit - centres[band]
+    spread = np.bincount(band, controls.sizes * offset**2)
+    precision = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 1e-12) & (sizes >= OWN_BIN))
+    slopes = np.bincount(band, offset * controls.totals) * precision
+
+    low, high = neighbours(treated.logit, controls.logit)
+    near = np.where(treated.logit - controls.logit[low] < controls.logit[high] - treated.logit, low, high)
+    # Past the last control, the line is held level.
+    reached = np.clip(treated.logit, controls.logit[0], controls.logit[-1])
+    expected = means[band[near]] + slopes[band[near]] * (reached - centres[band[near]])
+    leverage = np.minimum(1 / sizes[band] + offset**2 * precision[band], 0.9)
+    fitted = means[band] + slopes[band] * offset
+    return y1 - treated.per_member(expected), (y0 - controls.per_member(fitted)) / controls.per_member(
+        np.sqrt(1 - leverage)
+    )

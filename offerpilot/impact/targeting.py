@@ -1,0 +1,192 @@
+"""Who responds: the two-model uplift estimate, learnt from an experiment."""
+
+import math
+from os import PathLike
+
+import numpy as np
+from scipy.special import chdtrc
+
+from offerpilot.errors import InputError
+from offerpilot.impact.columns import (
+    Names,
+    as_names,
+    complete_rows,
+    dropped_notes,
+    find_level,
+    listing,
+    read_with_covariates,
+    require,
+    write_scores,
+)
+from offerpilot.impact.design import Covariates, Design
+from offerpilot.impact.inference import Estimate, estimate, p_text
+from offerpilot.impact.qini import decile_rows, deciles, difference, normalised_area, qini
+from offerpilot.impact.result import Check, Result, Shown, conclude, describe
+from offerpilot.progress import progress
+from offerpilot.tables import Labels, Source, open_table
+from offerpilot.text import number
+
+FOLDS = 5
+MIN_ARM = 100
+MAX_TRAINING_ROWS = 250_000  # For each model. Trees this small gain nothing from more.
+CURVE_POINTS = 200
+
+
+def uplift(
+    source: Source,
+    *,
+    group: str,
+    control: object,
+    outcome: str,
+    covariates: Names = (),
+    categorical: Names = (),
+    treated: object = None,
+    score: str | None = None,
+    out: str | PathLike[str] | None = None,
+    id: str | None = None,
+    seed: int = 0,
+) -> Result:
+    """Score each member by the effect on them, and judge the scores on members the models did not see.
+
+    The headline is the average effect. `treated` picks the arm if there are several. `score` names
+    a column of your own scores to judge instead. `out` receives the scores, beside the `id` column.
+    """
+    require(covariates or categorical or score, "name the covariates, or a column of scores")
+    require(seed >= 0, "seed cannot be negative")
+    numbers = [outcome, *filter(None, [score])]
+    columns, known = read_with_covariates(
+        open_table(source), as_names(covariates), as_names(categorical), numbers, [group]
+    )
+    arms = columns.labels[group]
+    base = find_level(arms.levels, control, group)
+    others = [level for code, level in enumerate(arms.levels) if code != base]
+    require(
+        treated is not None or len(others) == 1,
+        f"choose the treated arm with --treated, from {listing(others) or 'none'}",
+    )
+    arm = find_level(arms.levels, others[0] if treated is None else treated, group)
+    require(arm != base, "the treated arm cannot be the control")
+    keep, lost = complete_rows({group: arms, **{name: columns.numbers[name] for name in numbers}})
+    notes = dropped_notes(lost, columns.rows)
+    rows = np.arange(columns.rows)[keep]
+    rows = rows[np.isin(arms.codes[rows], (base, arm))]
+    if elsewhere := columns.rows - sum(lost.values()) - len(rows):
+        notes.append(f"Left out {elsewhere:,} rows in other arms.")
+    on, y = arms.codes[rows] == arm, columns.numbers[outcome][rows]
+    known = {name: column[rows] for name, column in known.items()}
+    overall = difference(on, y)
+    if not overall or not np.ptp(y):
+        raise InputError(f"each arm needs at least two rows, and {outcome!r} must vary")
+    checks = [_randomised(known, on)]
+    held_out, scores = [columns.numbers[score][rows]] * 2 if score else _cross_fit(known, on, y, seed)
+
+    curve, tenth = qini(held_out, on, y), deciles(held_out)
+    spread = _top_against_bottom(tenth, on, y)
+    if spread and spread.low > 0:
+        ranking = f"The better-scored half gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
+    else:
+        ranking = "The better-scored half gains no more than the rest, as far as the data shows, so do not target on these scores."
+    if out:
+        write_scores(out, source, id, rows, {"uplift": scores, "decile": deciles(scores) + 1})
+    points = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
+    by_decile = decile_rows(tenth, held_out, on, y)
+    return conclude(
+        "uplift",
+        f"Uplift of {arms.levels[arm]} over {arms.levels[base]}",
+        overall,
+        checks=checks,
+        notes=notes,
+        details={
+            "qini_auc": normalised_area(curve, on, y),
+            "qini": [{"members": curve.members[i], "gain": curve.gains[i]} for i in points],
+            "deciles": by_decile,
+            "top_half_less_bottom": spread and vars(spread),
+            "rows": columns.rows,
+            "dropped_rows": columns.rows - len(rows),
+        },
+        shown=[Shown("Effect by decile of score, highest first", by_decile)],
+        curves={"outcome": outcome},
+        reading=f"{describe(overall, f'The average effect on {outcome}')} {ranking}",
+    )
+
+
+def _cross_fit(
+    covariates: Covariates, treated: np.ndarray, y: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Out-of-fold scores, and the same averaged over members who look alike, who should be targeted alike."""
+    import lightgbm
+
+    smaller = min(np.count_nonzero(treated), np.count_nonzero(~treated))
+    require(smaller >= MIN_ARM, f"an arm has {smaller} members, and learning who responds needs {MIN_ARM}")
+    features = [
+        np.where(c.codes < 0, np.nan, c.codes) if isinstance(c, Labels) else c for c in covariates.values()
+    ]
+    words = [i for i, column in enumerate(covariates.values()) if isinstance(column, Labels)]
+    # Folds are dealt from an order that the data fixes, so the file's own order cannot matter.
+    cell = np.zeros(len(y), np.int64)
+    for column in features:
+        codes = np.unique(column, return_inverse=True)[1]
+        cell = np.unique(cell * (codes.max() + 1) + codes, return_inverse=True)[1]
+        if cell.max() == len(y) - 1:
+            break
+    order = np.lexsort((y, treated, cell))[np.random.default_rng(seed).permutation(len(y))]
+    x, on, target = (
+        np.column_stack([column[order].astype(np.float32) for column in features]),
+        treated[order],
+        y[order],
+    )
+    fold = np.where(on, np.cumsum(on), np.cumsum(~on)) % FOLDS
+    settings = {
+        "objective": "binary" if ((y == 0) | (y == 1)).all() else "regression",
+        "num_leaves": 8,
+        "learning_rate": 0.15,
+        "max_bin": 63,
+        "deterministic": True,
+        "force_row_wise": True,
+        "verbose": -1,
+    }
+    held_out = np.zeros(len(y))
+    with progress("Fitting uplift models", 2 * FOLDS) as bar:
+        for k in range(FOLDS):
+            unseen = np.flatnonzero(fold == k)
+            for side, sign in ((on, 1), (~on, -1)):
+                seen = np.flatnonzero(side & (fold != k))[:MAX_TRAINING_ROWS]
+                leaf = {"min_data_in_leaf": max(20, round(2 * math.sqrt(len(seen))))}
+                data = lightgbm.Dataset(x[seen], target[seen], categorical_feature=words)
+                held_out[order[unseen]] += sign * np.asarray(
+                    lightgbm.train(settings | leaf, data, 40).predict(x[unseen])
+                )
+                bar.update(1)
+    return held_out, (np.bincount(cell[order], held_out[order]) / np.bincount(cell))[cell]
+
+
+def _top_against_bottom(tenth: np.ndarray, treated: np.ndarray, y: np.ndarray) -> Estimate | None:
+    top, bottom = (difference(treated[half], y[half]) for half in (tenth < 5, tenth >= 5))
+    return estimate(top.effect - bottom.effect, math.hypot(top.se, bottom.se)) if top and bottom else None
+
+
+def _randomised(covariates: Covariates, treated: np.ndarray) -> Check:
+    """Whether any covariate differs between the arms by more than a coin would make it."""
+    Design.of(covariates)  # Refuses a category with too many levels, such as an id.
+    p_values = {}
+    for name, column in covariates.items():
+        if isinstance(column, Labels):
+            sizes, ones = np.bincount(column.codes + 1), np.bincount(column.codes + 1, treated)
+            share, used = treated.mean(), sizes > 0
+            statistic = np.sum((ones - share * sizes)[used] ** 2 / sizes[used]) / (share * (1 - share))
+            p_values[name] = chdtrc(max(used.sum() - 1, 1), statistic)
+        elif found := difference(treated[known := np.isfinite(column)], column[known]):
+            p_values[name] = found.p_value if np.ptp(column[known]) else 1
+    if not p_values:
+        return Check("Randomisation", None, "No covariates were given.")
+    worst = min(p_values, key=lambda name: p_values[name])
+    p_value = min(p_values[worst] * len(p_values), 1)
+    if p_value < 0.001:
+        return Check(
+            "Randomisation",
+            False,
+            f"The arms differ on {worst!r} ({p_text(p_value)}); uplift needs a randomised test.",
+        )
+    return Check(
+        "Randomisation", True, f"No covariate differs between the arms beyond chance ({p_text(p_value)})."
+    )
