@@ -19,6 +19,7 @@ MODULES: list[str] = [
     "evaluate",
     "impact",
     "simulate",
+    "sidecar",
 ]
 
 

@@ -1,5 +1,6 @@
 """Reading cells as labels: categories, groups and ids."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,34 @@ class Labels:
     def __getitem__(self, rows: Any) -> "Labels":
         return Labels(self.codes[rows], self.levels)
 
+    def without(self, level: str) -> "Labels":
+        """The same labels with one level read as missing."""
+        if level not in self.levels:
+            return self
+        gone = self.levels.index(level)
+        codes = np.where(self.codes == gone, -1, self.codes - (self.codes > gone)).astype(np.int32)
+        return Labels(codes, self.levels[:gone] + self.levels[gone + 1 :])
+
+
+def spell(values: pa.Array, column: Column, row_of: Callable[[int], int]) -> pa.Array:
+    """`label` of every value, with null for a missing one. Python sees only the few that need respelling."""
+    text = as_text(values, column)
+    if pa.types.is_integer(values.type):
+        return text
+    if pa.types.is_floating(values.type):
+        text = pc.if_else(pc.is_nan(values), pa.nulls(len(text), text.type), text)
+    text = pc.utf8_trim_whitespace(text)
+    if column.decimal == ",":
+        text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d+(E[+-]\d+)?)$", r"\1.\2")
+    odd = pc.match_substring_regex(text, f"^(?:{RESPELT}|)$")
+    if first_true(odd) is None:
+        return text
+    if (rounded := first_true(pc.match_substring_regex(text, _ROUNDED_ID))) is not None:
+        cause = "is an id that a spreadsheet has rounded; export the column as text"
+        raise column.refuse(row_of(rounded), text[rounded].as_py(), cause)
+    spelt = [label(value) or None for value in text.filter(odd).to_pylist()]
+    return pc.replace_with_mask(text, odd, pa.array(spelt, text.type))
+
 
 class LabelReader:
     """Codes each batch by itself, then spells and sorts only the distinct values."""
@@ -46,25 +75,7 @@ class LabelReader:
             values = coded.dictionary
         codes = to_numpy(coded.indices)
         self._codes.append(codes)
-        self._values.append(self._spell(values, codes, start))
-
-    def _spell(self, values: pa.Array, codes: np.ndarray, start: int) -> pa.Array:
-        text = as_text(values, self._column)
-        if pa.types.is_integer(values.type):
-            return text
-        if pa.types.is_floating(values.type):
-            text = pc.if_else(pc.is_nan(values), pa.nulls(len(text), text.type), text)
-        text = pc.utf8_trim_whitespace(text)
-        if self._column.decimal == ",":
-            text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d+(E[+-]\d+)?)$", r"\1.\2")
-        if (rounded := first_true(pc.match_substring_regex(text, _ROUNDED_ID))) is not None:
-            cause = "is an id that a spreadsheet has rounded; export the column as text"
-            raise self._column.refuse(start + int(np.argmax(codes == rounded)), text[rounded].as_py(), cause)
-        odd = pc.match_substring_regex(text, f"^(?:{RESPELT}|)$")
-        if first_true(odd) is None:
-            return text
-        spelt = [label(value) or None for value in text.filter(odd).to_pylist()]
-        return pc.replace_with_mask(text, odd, pa.array(spelt, text.type))
+        self._values.append(spell(values, self._column, lambda at: start + int(np.argmax(codes == at))))
 
     def finish(self) -> Labels:
         values = pa.chunked_array(self._values, pa.large_string()).combine_chunks()

@@ -26,6 +26,27 @@ class Column:
         return InputError(f"{self.origin}, row {row + 1}, column {self.name!r}: {shown} {cause}")
 
 
+class Growing:
+    """An array built from batches. It grows in place, and a single batch is kept without a copy."""
+
+    def __init__(self, dtype: type) -> None:
+        self._values, self._owned = np.empty(0, dtype), False
+
+    def extend(self, values: np.ndarray) -> None:
+        start = len(self._values)
+        if not start:
+            self._values = values.astype(self._values.dtype, copy=False)
+            return
+        if not self._owned:
+            self._values, self._owned = self._values.copy(), True
+        self._values.resize(start + len(values), refcheck=False)
+        self._values[start:] = values
+
+    def finish(self) -> np.ndarray:
+        values, self._values = self._values, np.empty(0, self._values.dtype)
+        return values
+
+
 def plain(cells: pa.Array) -> pa.Array:
     """Cells without dictionary coding."""
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells

@@ -12,8 +12,9 @@ import pyarrow as pa
 from offerpilot.errors import InputError
 from offerpilot.tables.engine import connect, file_list, file_name, identifier, literal
 from offerpilot.tables.numbers import decimal_mark
-from offerpilot.tables.table import BATCH_ROWS, Table, name_key
+from offerpilot.tables.table import Table, name_key
 
+BATCH_ROWS = 1 << 17
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 20
 
@@ -26,6 +27,7 @@ class Part:
     query: str
     fields: list[tuple[str, str]]
     decimal: str | None = None
+    order: str = ""
 
 
 class FileTable(Table):
@@ -40,17 +42,17 @@ class FileTable(Table):
             raise InputError(f"{origin} mixes files with decimal commas and files with decimal points")
         self.decimal = marks.pop() if marks else None
 
-    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+    def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
         for part in self._parts:
             exact, loose = dict(part.fields), {name_key(name): sql for name, sql in part.fields}
             fields = [exact.get(name) or loose.get(name_key(name)) for name in names]
             if None in fields:
                 raise InputError(f"{part.origin} has no column {names[fields.index(None)]!r}")
             select = ", ".join(f"{field} as c{i}" for i, field in enumerate(fields))
+            order = f" order by {part.order}" if part.order else ""
             with explained(part.origin):
-                for batch in self._engine.sql(f"select {select} from {part.query}").to_arrow_reader(
-                    BATCH_ROWS
-                ):
+                rows = self._engine.sql(f"select {select} from {part.query}{order}")
+                for batch in rows.to_arrow_reader(most_rows or BATCH_ROWS):
                     yield batch.columns
 
 

@@ -21,11 +21,11 @@ class FrameTable(Table):
         if not self.columns:
             raise InputError("the table has no columns")
 
-    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+    def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
         arrays = [to_arrow(self._frame[self._keys[self.columns.index(name)]]) for name in names]
         if len(lengths := {len(array) for array in arrays}) > 1:
             raise InputError(f"the table's columns differ in length: {sorted(lengths)}")
-        for batch in pa.table(arrays, names=list(names)).to_batches():
+        for batch in pa.table(arrays, names=list(names)).to_batches(most_rows):
             yield batch.columns
 
 

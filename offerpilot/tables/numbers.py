@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offerpilot.tables.cells import Column, Floats, as_text, first_true, plain, to_numpy, trimmed
+from offerpilot.tables.cells import Column, Floats, Growing, as_text, first_true, plain, to_numpy, trimmed
 
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?"
@@ -76,12 +76,8 @@ def _refuse(bad: pa.Array, cells: pa.Array, column: Column, start: int, cause: s
 
 class NumberReader:
     def __init__(self, column: Column) -> None:
-        self._column = column
-        self._parts: list[Floats] = []
+        self._column, self._values = column, Growing(np.float64)
+        self.finish = self._values.finish
 
     def add(self, cells: pa.Array, start: int) -> None:
-        self._parts.append(read_numbers(cells, self._column, start))
-
-    def finish(self) -> Floats:
-        parts, self._parts = self._parts, []
-        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+        self._values.extend(read_numbers(cells, self._column, start))

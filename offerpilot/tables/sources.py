@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from offerpilot.archive import is_archive
 from offerpilot.errors import InputError
 from offerpilot.tables.frames import FrameTable
 from offerpilot.tables.table import Table
@@ -31,6 +32,10 @@ def open_table(source: Source) -> Table:
     """Open a CSV, Parquet or JSON Lines file, a folder of them, a frame or a dict of arrays."""
     if isinstance(source, Table):
         return source
+    if isinstance(source, str | PathLike) and is_archive(source):
+        from offerpilot.archive.sessions import ArchiveTable
+
+        return ArchiveTable(Path(source))
     if isinstance(source, str | PathLike):
         from offerpilot.tables.disk import open_files
 
@@ -43,7 +48,9 @@ def open_table(source: Source) -> Table:
 
 def partitions(source: Source) -> list[Source]:
     """The files of a folder in the order they are read; anything else is one partition."""
-    return [*_files(Path(source))] if isinstance(source, str | PathLike) else [source]
+    if isinstance(source, str | PathLike) and not is_archive(source):
+        return [*_files(Path(source))]
+    return [source]
 
 
 def _kind(path: Path) -> str | None:

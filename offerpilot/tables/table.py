@@ -15,8 +15,6 @@ from offerpilot.tables.cells import Column, Floats
 from offerpilot.tables.numbers import NumberReader
 from offerpilot.tables.times import TimeReader
 
-BATCH_ROWS = 1 << 17
-
 
 @dataclass(frozen=True, eq=False)
 class Columns:
@@ -43,7 +41,7 @@ class Table(ABC):
     decimal: str | None = None
 
     @abstractmethod
-    def batches(self, names: Sequence[str]) -> Iterator[list[pa.Array]]:
+    def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
         """Runs of rows, as one array for each of `names`, which are spelt as in `columns`."""
 
     def has(self, name: str) -> bool:
@@ -60,13 +58,17 @@ class Table(ABC):
             raise InputError(f"{self.origin} has no column {name!r}{hint}")
         return Column(self.origin, found[0], self.decimal)
 
-    def scan(self, readers: Sequence[tuple[str, Reader]]) -> int:
+    def feature(self, name: str) -> Column:
+        """The column that holds a field of the request's context."""
+        return self.column(name)
+
+    def scan(self, readers: Sequence[tuple[str, Reader]], most_rows: int | None = None) -> int:
         """Feed each named column to its reader, in one pass, and count the rows."""
         wanted = [self.column(name).name for name, _ in readers]
         names = list(dict.fromkeys(wanted)) or self.columns[:1]
         rows = 0
         with progress("Reading rows") as bar:
-            for batch in self.batches(names):
+            for batch in self.batches(names, most_rows):
                 cells = dict(zip(names, batch, strict=True))
                 for name, (_, reader) in zip(wanted, readers, strict=True):
                     reader.add(cells[name], rows)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from datetime import datetime
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offerpilot.errors import InputError
-from offerpilot.tables.cells import Column, Floats, as_text, plain, to_numpy, trimmed
+from offerpilot.tables.cells import Column, Floats, Growing, as_text, plain, to_numpy, trimmed
 from offerpilot.tables.engine import connect, literal
 from offerpilot.tables.numbers import read_numbers
 
@@ -44,43 +45,40 @@ class TimeReader:
 
     def __init__(self, column: Column, time_format: str | None) -> None:
         self._column, self._format = column, time_format
-        self._parts: list[Floats | pa.Array] = []
+        self._times = Growing(np.float64)
+        self._waiting: dict[int, pa.Array] = {}
 
     def add(self, cells: pa.Array, start: int) -> None:
         cells = plain(cells)
+        times: Floats | None
         if pa.types.is_date(cells.type):
             cells = cells.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(cells.type):
-            self._parts.append(_seconds(cells))
+            times = _seconds(cells)
         elif not self._format and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-            self._parts.append(read_numbers(cells, self._column))
+            times = read_numbers(cells, self._column)
         else:
-            text = as_text(cells, self._column)
-            seconds = None if self._format else _iso_seconds(text)
-            self._parts.append(text if seconds is None else seconds)
+            cells = as_text(cells, self._column)
+            times = None if self._format else _iso_seconds(cells)
+        if times is None:
+            self._waiting[start], times = cells, np.empty(len(cells))
+        self._times.extend(times)
 
     def finish(self) -> Floats:
-        parts, self._parts = self._parts, []
-        if all(isinstance(part, np.ndarray) for part in parts):
-            return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
-        kind = pa.large_string()
-        text = pa.concat_arrays([pa.nulls(len(p), kind) if isinstance(p, np.ndarray) else p for p in parts])
-        coded = pc.dictionary_encode(text, null_encoding="encode")
-        codes = to_numpy(coded.indices)
-        times = self._read_distinct(trimmed(coded.dictionary), codes)[codes]
-        row = 0
-        for part in parts:
-            if isinstance(part, np.ndarray):
-                times[row : row + len(part)] = part
-            row += len(part)
+        times, waiting, self._waiting = self._times.finish(), self._waiting, {}
+        if waiting:
+            rows = np.concatenate([start + np.arange(len(text)) for start, text in waiting.items()])
+            coded = pc.dictionary_encode(pa.concat_arrays(list(waiting.values())), null_encoding="encode")
+            codes = to_numpy(coded.indices)
+            times[rows] = self._read_distinct(trimmed(coded.dictionary), codes, rows)[codes]
         return times
 
-    def _read_distinct(self, text: pa.Array, codes: np.ndarray) -> Floats:
+    def _read_distinct(self, text: pa.Array, codes: np.ndarray, rows: np.ndarray) -> Floats:
         present = to_numpy(text.is_valid())
 
         def refuse(bad: np.ndarray, cause: str) -> InputError:
             index = int(np.argmax(bad & present))
-            return self._column.refuse(int(np.argmax(codes == index)), text[index].as_py(), cause)
+            return self._column.refuse(int(rows[np.argmax(codes == index)]), text[index].as_py(), cause)
 
         if self._format:
             times = _parse(text, [self._format])
@@ -142,8 +140,6 @@ def _readings(text: pa.Array) -> list[Floats]:
 
 
 def _fitting(examples: pa.Array, formats: list[str]) -> list[str]:
-    from datetime import datetime
-
     def fits(text: str, layout: str) -> bool:
         text = re.sub(r"(:[\d.]+[+-]\d\d)$", r"\g<1>00", re.sub(r"(\.\d{6})\d+", r"\1", text))
         try:

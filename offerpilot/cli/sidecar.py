@@ -1,0 +1,52 @@
+import argparse
+import os
+
+from offerpilot.cli.options import Commands, add_command
+from offerpilot.errors import InputError
+
+
+def register(commands: Commands) -> None:
+    summary = "archive the service's events, and evaluate them on a schedule"
+    parser = add_command(commands, "sidecar", summary, run, json=False)
+    add = parser.add_argument
+    add("model", metavar="MODEL_DIR", help="the model being served, or its campaign file")
+    add("--redis", metavar="URL", default=os.environ.get("OFFERPILOT_REDIS"), help="or OFFERPILOT_REDIS")
+    add("--archive", metavar="DIR", required=True, help="the archive's folder")
+    add("--policy", action="append", help="a policy to evaluate; may be repeated (default: bandit)")
+    add("--every", metavar="SECONDS", type=float, default=3600, help="between evaluations (default: 3600)")
+    add("--days", metavar="N", type=int, default=7, help="latest days of traffic to evaluate (default: 7)")
+    add("--host", default="127.0.0.1", help="address for /metrics (default: 127.0.0.1)")
+    add("--port", type=int, default=9108, help="port for /metrics (default: 9108)")
+    add("--archive-only", action="store_true", help="do not evaluate or bind a port")
+    add("--once", action="store_true", help="archive what is there, evaluate and exit")
+
+
+def run(args: argparse.Namespace) -> None:
+    import logging
+    import signal
+    import threading
+
+    if not args.redis:
+        raise InputError("give the service's Redis with --redis URL or OFFERPILOT_REDIS")
+    if not 0 < args.port < 65_536:
+        raise InputError(f"--port {args.port} is not between 1 and 65535")
+    logging.basicConfig(format="offerpilot sidecar: %(message)s")
+    stop = threading.Event()
+    for number in () if args.once else (signal.SIGTERM, signal.SIGINT):
+        # From another thread, since the handler may interrupt a wait that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+
+    from offerpilot.offline_eval.sidecar.loop import run_sidecar
+
+    run_sidecar(
+        args.model,
+        args.redis,
+        args.archive,
+        policies=() if args.archive_only else args.policy or ["bandit"],
+        every=args.every,
+        days=args.days,
+        host=args.host,
+        port=None if args.archive_only else args.port,
+        once=args.once,
+        stop=stop,
+    )

@@ -1,0 +1,60 @@
+import subprocess
+import tempfile
+import time
+
+import orjson
+import pytest
+from redis import Redis, RedisError
+
+from offerpilot.events import Keys
+
+
+def wait_for(condition, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class Stream:
+    """A real Redis, and the stream of the campaign named "shop" on it."""
+
+    keys = Keys.of("shop")
+
+    def __init__(self, folder):
+        self.folder, self.url = folder, f"unix://{folder}/socket"
+        self.redis = Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        options = ["--port", "0", "--unixsocket", "socket", "--appendonly", "yes", "--logfile", "log"]
+        self.server = subprocess.Popen(["redis-server", *options], cwd=self.folder)
+        wait_for(self._answers)
+
+    def _answers(self):
+        try:
+            return self.redis.dbsize() >= 0
+        except RedisError:
+            return False
+
+    def kill(self):
+        self.server.kill()
+        self.server.wait()
+
+    def add(self, events, version=1):
+        with self.redis.pipeline(transaction=False) as pipe:
+            for kind, data in events:
+                pipe.xadd(self.keys.events, {"v": version, "kind": kind, "data": orjson.dumps(data)})
+            pipe.execute()
+
+    def __len__(self):
+        return self.redis.xlen(self.keys.events)
+
+
+@pytest.fixture
+def stream():
+    with tempfile.TemporaryDirectory() as folder:  # Short, as a socket's path must be.
+        stream = Stream(folder)
+        yield stream
+        stream.kill()
