@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offerpilot import impact as impact
     from offerpilot.campaign import load_campaign as load_campaign
+    from offerpilot.drafting.draft import init as init
     from offerpilot.errors import InputError as InputError
     from offerpilot.models.bundle import load_model as load_model
     from offerpilot.models.training import train as train
     from offerpilot.offline_eval.evaluation import evaluate as evaluate
+    from offerpilot.offline_eval.sidecar.loop import run_sidecar as run_sidecar
     from offerpilot.offline_eval.simulation.simulate import sample_log as sample_log
     from offerpilot.offline_eval.simulation.simulate import simulate as simulate
     from offerpilot.offline_eval.sweeps import sweep as sweep
@@ -29,6 +31,8 @@ _HOMES = {
     "simulate": "offerpilot.offline_eval.simulation.simulate",
     "sample_log": "offerpilot.offline_eval.simulation.simulate",
     "train": "offerpilot.models.training",
+    "init": "offerpilot.drafting.draft",
+    "run_sidecar": "offerpilot.offline_eval.sidecar.loop",
     "load_model": "offerpilot.models.bundle",
     "load_campaign": "offerpilot.campaign",
     "InputError": "offerpilot.errors",

@@ -14,6 +14,7 @@ import orjson
 from offerpilot.errors import InputError
 
 MODULES: list[str] = [
+    "init",
     "train",
     "serve",
     "evaluate",

@@ -22,7 +22,7 @@ class Log:
     segment: Labels | None = None
     member: np.ndarray | None = None  # uint64 hash of the id; 0 is missing
     row: np.ndarray | None = None  # each session's row in the source, from 0
-    notes: tuple[str, ...] = ()  # what was left out of the source, for the user
+    notes: tuple[str, ...] = ()  # what the user should know of how the source was read
 
     def __len__(self) -> int:
         return len(self.offer)

@@ -35,6 +35,10 @@ def read_log(
         return source
     table, names, notes = as_history(campaign, open_table(source), randomised)
     read = _scan(campaign, table, names, members)
+    if (blank := np.isnan(read["quantity"])).any() and not (read["quantity"] == 0).any():
+        # Where no row says 0, an empty cell is how this log says that nothing was bought.
+        read["quantity"] = np.where(blank, 0, read["quantity"])
+        notes += (f"Read {blank.sum():,} empty cells of {names.quantity!r} as no purchase.",)
     _check(table, names, read)
     read["offer"] = _offers(campaign, read["offer"], table.column(names.offer), names is not campaign.log)
     read["revenue"] = _revenue(campaign, read, read.pop("price", None))

@@ -30,7 +30,8 @@ class Growing:
     """An array built from batches. It grows in place, and a single batch is kept without a copy."""
 
     def __init__(self, dtype: type) -> None:
-        self._values, self._owned = np.empty(0, dtype), False
+        self._values: np.ndarray = np.empty(0, dtype)
+        self._owned = False
 
     def extend(self, values: np.ndarray) -> None:
         start = len(self._values)

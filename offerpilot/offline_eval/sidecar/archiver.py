@@ -59,7 +59,7 @@ class Archiver:
         with contextlib.suppress(OutOfMemoryError):
             redis.set(self._keys.archived, self._store.last_id)
 
-    def _hold_lease(self, redis: Redis) -> None:
+    def _hold_lease(self, redis: Any) -> None:
         """Two archives of one stream would each get part of it."""
         key, own = f"{self._keys.archived}:by", self._store.settings.id.encode()
         holder = redis.get(key)

@@ -1,0 +1,1 @@
+"""A first campaign file, drafted from a log's columns."""

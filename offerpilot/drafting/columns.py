@@ -1,0 +1,135 @@
+"""What each column of a log appears to be."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from offerpilot.errors import InputError
+from offerpilot.tables import Labels, Table
+
+MAX_CATEGORIES = 200
+MAX_GUESSED_OFFERS = 100
+SENTINELS = (-1, -99, -999, -9999, 999, 9999, 99999, 999999)
+
+# Words in a column's name that suggest each role, the more telling first.
+HINTS = {
+    "propensity": ("propensity( score)?$|pscore|action prob\\w*",),
+    "session": ("^(session|visit|request|impression|check ?in|event)( ?(id|key|uuid|no|number|ref))?$",),
+    "member": ("^(member|customer|user|passenger|pax|account|visitor|client|guest)( ?(id|key|no|number))?$",),
+    "time": ("^(time|date)$|timestamp|datetime", "time|date|at$|ts"),
+    "offer": (
+        "served|shown|^offer( id)?$",
+        "offer|discount|promo\\w*|coupon",
+        "arm|action|variant|treatment|item",
+    ),
+    "quantity": (
+        "quantity|qty|units",
+        "purchased|bought|sold",
+        "purchase|converted|conversion|accepted|click",
+    ),
+    "price": ("price|ppp",),
+    "revenue": ("revenue|spend|paid|amount|sales",),
+}
+_BEFOREHAND = r"\b(last|prev\w*|prior|past|predicted|expected|since|histor\w+|lifetime|avg|mean|list|l\d+m)\b"
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A column's first rows: as labels, and as numbers if they all are."""
+
+    name: str
+    labels: Labels
+    numbers: np.ndarray | None
+
+    @property
+    def words(self) -> str:
+        return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name))).lower()
+
+
+def profiles(sample: Table) -> list[Profile]:
+    found = []
+    for name in sample.columns:
+        numbers = None
+        with contextlib.suppress(InputError):
+            numbers = sample.read(numbers=[name]).numbers[name]
+        with contextlib.suppress(InputError):
+            found.append(Profile(name, sample.read(labels=[name]).labels[name], numbers))
+    return found
+
+
+def guess_roles(sample: Table, columns: list[Profile], given: Mapping[str, str]) -> dict[str, str]:
+    """The column of each role under [log]: as given, or the best named of those whose values fit."""
+    roles = {role: sample.column(name).name for role, name in given.items()}
+    for role, hints in HINTS.items():
+        if role in roles or (role in ("price", "revenue") and roles.keys() & {"price", "revenue"}):
+            continue
+        free = [c for c in columns if c.name not in roles.values() and not re.search(_BEFOREHAND, c.words)]
+        named = (c for hint in hints for c in free if re.search(rf"\b({hint})\b", c.words))
+        if best := next((c for c in named if _fits(role, c, sample, roles)), None):
+            roles[role] = best.name
+    for role in ("offer", "quantity"):
+        if role not in roles:
+            listed = ", ".join(map(repr, sample.columns[:60]))
+            raise InputError(f"cannot tell which column is the {role}; name one of {listed} with --{role}")
+    return roles
+
+
+def _fits(role: str, column: Profile, sample: Table, roles: Mapping[str, str]) -> bool:
+    values = column.numbers
+    if role in ("session", "member"):
+        return len(column.labels.levels) > 2
+    if role == "offer":
+        return 0 < len(column.labels.levels) <= MAX_GUESSED_OFFERS and column.labels.codes.min() >= 0
+    if role == "time":
+        if values is not None:  # Not a duration, such as the time spent on a page.
+            return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all() or values.min() > 1e7)
+        return all(re.search(r"\d", level) for level in column.labels.levels[:100])
+    if values is None:
+        return False
+    if role == "quantity":
+        return bool(
+            np.nanmin(values, initial=np.inf) == 0 or (np.isnan(values).any() and not (values < 0).any())
+        )
+    if role == "propensity":
+        return bool(((values > 0) & (values <= 1)).all())
+    if "quantity" not in roles:
+        return False
+    bought = sample.read(numbers=[roles["quantity"]]).numbers[roles["quantity"]] > 0
+    if role == "revenue":
+        return bool((values[bought] > 0).all() and not (values[~bought] > 0).any())
+    # A price paid is blank without a purchase, or takes a few values; a ticket's own price takes many.
+    few = len(column.labels.levels) <= MAX_GUESSED_OFFERS
+    return bool((values[bought] > 0).all() and (few or not (values[~bought] > 0).any()))
+
+
+def unfit_as_feature(column: Profile, bought: np.ndarray, offer: Labels) -> str | None:
+    """Why a column should not be a feature, if there is a reason."""
+    codes, levels = column.labels.codes, len(column.labels.levels)
+    if (codes == codes[0]).all():
+        return "it has one value"
+    if bought.any() and not bought.all():
+        usual = np.bincount(codes[~bought] + 1).argmax() - 1
+        if np.mean(codes[~bought] == usual) > 0.99 and np.mean(codes[bought] != usual) > 0.1:
+            return "it is set only with a purchase, so it looks like an outcome"
+        purchase = codes[bought][0]
+        if bought.sum() >= 30 and (codes[bought] == purchase).all() and np.mean(codes == purchase) < 0.5:
+            return "every purchase has the same value of it, so it looks like an outcome"
+    if levels <= len(offer.levels) and len(np.unique([offer.codes, codes], axis=1).T) <= len(offer.levels):
+        return "it follows from the offer"
+    if levels > MAX_CATEGORIES and (column.numbers is None or re.search(r"\b(id|key)$", column.words)):
+        return "it looks like an id, a date or free text"
+    return None
+
+
+def sentinel(values: np.ndarray) -> int | None:
+    """A common value that stands apart from the rest and so probably means "none"."""
+    for candidate in SENTINELS:
+        others = values[(values != candidate) & ~np.isnan(values)]
+        if np.mean(values == candidate) >= 0.01 and len(np.unique(others)) > 1:
+            apart = others.max() < candidate / 2 if candidate > 0 else others.min() >= 0
+            if apart:
+                return candidate
+    return None
