@@ -5,6 +5,7 @@ boost from it, and are kept only if they predict unseen rows better, as they do 
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import GammaRegressor, LogisticRegression
 
 FOLDS = 4
-PRIOR_VARIANCES = (0.003, 0.03, 0.3)  # of a ridge weight; the one that predicts unseen rows best is kept
+PRIORS = (0.05, 0.17, 0.55)  # sd of a ridge weight; the one that predicts unseen rows best is kept
 PLENTY = 20_000  # rows at which the prior stops mattering
 MIN_TREE_ROWS = 100
 MIN_TREE_GAIN = 3.0  # in log likelihood over all rows; less is luck
@@ -39,12 +40,20 @@ class CrossFit:
 
     @classmethod
     def fit(
-        cls, inputs: Inputs, target: np.ndarray, fold: np.ndarray, classes: int, categorical: list[int]
+        cls,
+        inputs: Inputs,
+        target: np.ndarray,
+        fold: np.ndarray,
+        classes: int,
+        categorical: list[int],
+        last_priors: Sequence[float] = (),
     ) -> "CrossFit":
+        """`last_priors` fixes the prior sd of the last smooth terms; the others share one that is tuned."""
         candidates = []
-        for variance in PRIOR_VARIANCES if len(target) < PLENTY else PRIOR_VARIANCES[-1:]:
+        for sd in PRIORS if len(target) < PLENTY else PRIORS[-1:]:
+            priors = np.array([*[sd] * (inputs.smooth.shape[1] - len(last_priors)), *last_priors])
             weights = [
-                _ridge(inputs.smooth[fold != k], target[fold != k], classes, variance) for k in range(FOLDS)
+                _ridge(inputs.smooth[fold != k], target[fold != k], classes, priors) for k in range(FOLDS)
             ]
             scores = np.empty((len(target), weights[0].shape[1]))
             for k in range(FOLDS):
@@ -88,18 +97,18 @@ def _loss(scores: np.ndarray, target: np.ndarray, classes: int) -> float:
     return (target * np.exp(-scores[:, 0]) + scores[:, 0]).sum()
 
 
-def _ridge(smooth: np.ndarray, target: np.ndarray, classes: int, variance: float) -> np.ndarray:
+def _ridge(smooth: np.ndarray, target: np.ndarray, classes: int, priors: np.ndarray) -> np.ndarray:
     # A fraction of an imagined, average row for each class keeps one that was never seen in the model.
     imagined = np.arange(classes) if classes else np.array([target.mean() if len(target) else 1.0])
     weight = np.concatenate([np.ones(len(target)), np.full(len(imagined), 0.1)])
-    smooth = np.vstack([smooth, np.zeros((len(imagined), smooth.shape[1]))])
-    model = LogisticRegression(C=variance) if classes else GammaRegressor(alpha=1 / (variance * len(smooth)))
+    smooth = np.vstack([smooth * priors, np.zeros((len(imagined), smooth.shape[1]))])
+    model = LogisticRegression(tol=1e-5) if classes else GammaRegressor(alpha=1 / len(smooth), tol=1e-5)
     with warnings.catch_warnings():
         # Rows that a rule separates never converge, and many offers in few rows look like a mistake.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         model.fit(smooth, np.concatenate([target, imagined]), sample_weight=weight)
-    return np.vstack([model.intercept_, np.atleast_2d(model.coef_).T]).astype(np.float32)
+    return np.vstack([model.intercept_, np.atleast_2d(model.coef_ * priors).T]).astype(np.float32)
 
 
 def _boost(

@@ -81,7 +81,7 @@ class Diagnostics:
 def diagnose(study: Study, tally: Tally, reading: Reading, bandit: bool) -> Diagnostics:
     period, sums, counts = study.period, tally.sums, tally.counts
     effective = sums["overlap"].d / sums["overlap"].value if sums["overlap"].y else 0.0
-    weighted, (to_estimate, to_baseline) = sums["ips"], tally.largest.sum(0)
+    weighted, (largest, to_difference) = sums["ips"], tally.largest.sum(0)
     real, modelled = sums["baseline"], sums["logged_model"].value
     half = len(period) // 2
     stretches = {"history": study.history, "evaluated": period, "first_half": period[:half]}
@@ -100,11 +100,11 @@ def diagnose(study: Study, tally: Tally, reading: Reading, bandit: bool) -> Diag
             **dict.fromkeys(("doubly_robust", "ips", "snips"), counts["weighted"]),
             "baseline": counts["baseline"],
         },
-        effective_purchases=weighted.y**2 / (weighted.yy or 1),
+        effective_purchases=weighted.effective,
         largest_purchases=Influence(
             len(tally.largest),
-            float(to_estimate / (weighted.y or 1)),
-            float(sums["difference"].value - (to_estimate - to_baseline) / len(period)),
+            float(largest / (weighted.y or 1)),
+            float(reading.difference().value - to_difference / len(period)),
         ),
         model_check=ModelCheck(
             real.value,

@@ -5,11 +5,14 @@ propensity, q the model's revenue at the logged offer and m the model's revenue 
     snips               sum of w r over sum of w
     rejection_sampling  mean of r over sessions accepted in proportion to w
     model_conditional   mean of m
-    doubly_robust       mean of m + w (r - q), with w capped at the root of the number of sessions
+    doubly_robust       mean of m + w (r - q)
+
+For the doubly robust value, w is capped softly at the cube root of the number of sessions: a little more
+trust in the model buys much less noise, and the trust fades as logs grow. Its interval, and so the verdict,
+caps w only at the square root, and counts any weight that this takes away beyond luck as unsupported.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +24,7 @@ from offerpilot.offline_eval.intervals import Estimate, Sums
 ESTIMATORS = ("rejection_sampling", "doubly_robust", "model_conditional", "ips", "snips")
 ENVELOPE_QUANTILE = 0.9
 SHORTFALL_ERRORS = 3.0  # standard errors by which the mean weight may miss 1 through luck
+WEIGHT_TOLERANCE = 0.03
 
 
 class Target(NamedTuple):
@@ -67,15 +71,23 @@ class Terms:
     def sums(self, y: np.ndarray, weight: np.ndarray, d: np.ndarray | None = None) -> Sums:
         return Sums.of(y, self.ones if d is None else d, weight, self.logged.modelled, self.evidence.cluster)
 
-    def capped(self, target: Target) -> np.ndarray:
-        return np.minimum(target.weight, math.sqrt(self.sessions))
+    def capped(self, target: Target, root: int) -> np.ndarray:
+        """Weights bent to stay under this root of the number of sessions. Those up to 1 are left alone."""
+        if target is self.logged:
+            return target.weight
+        return target.weight / np.sqrt(
+            1 + np.maximum(target.weight - 1, 0) ** 2 / self.sessions ** (2 / root)
+        )
 
     def doubly_robust(self, target: Target, less: Target | None = None) -> Sums:
         """The target's value or, session by session, its difference from another's."""
-        weight, modelled = self.capped(target), target.modelled
+        weight, steady, modelled = self.capped(target, 2), self.capped(target, 3), target.modelled
         if less is not None:
-            weight, modelled = weight - self.capped(less), modelled - less.modelled
-        return self.sums(modelled + weight * (self.evidence.revenue - self.logged.modelled), weight)
+            weight, steady = weight - self.capped(less, 2), steady - self.capped(less, 3)
+            modelled = modelled - less.modelled
+        residual = self.evidence.revenue - self.logged.modelled
+        sums = self.sums(modelled + weight * residual, weight)
+        return replace(sums, shift=float((steady - weight) @ residual))
 
     def robust(self, target: Target) -> dict[str, Sums]:
         """What a doubly robust estimate and its comparison with the baseline need."""
@@ -83,7 +95,7 @@ class Terms:
             "doubly_robust": self.doubly_robust(target),
             "difference": self.doubly_robust(target, self.logged),
             "model_conditional": self.sums(target.modelled, self.ones),
-            "weight": self.sums(self.capped(target), self.ones),
+            "weight": self.sums(self.capped(target, 2), self.ones),
             "unsupported": self.sums(target.unsupported.astype(float), self.ones),
         }
 
@@ -131,7 +143,7 @@ class Reading:
     def weights_add_up(self) -> bool:
         """Where propensities are right and the log covers the target's choices, weights average 1."""
         weight = self.sums["weight"]
-        return abs(weight.value - 1) <= max(SHORTFALL_ERRORS * weight.se, 0.01)
+        return abs(weight.value - 1) <= max(SHORTFALL_ERRORS * weight.se, WEIGHT_TOLERANCE)
 
     @property
     def overweight(self) -> bool:

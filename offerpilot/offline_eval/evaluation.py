@@ -161,7 +161,10 @@ def _ppp_curves(
 
 
 def _campaign_warnings(study: Study, ppp: Estimate | None, bandit: bool) -> list[str]:
-    notes, pricing = [], study.campaign.pricing
+    notes, pricing = (
+        [note[0].lower() + note[1:].rstrip(".") for note in study.period.notes],
+        study.campaign.pricing,
+    )
     # The bandit's escrow holds the floor whatever a noisy estimate of its PPP says.
     if not bandit and ppp and ppp.value < (pricing.floor or 0) * (1 - 1e-9):
         notes.append(f"this policy's PPP, {number(ppp.value)}, is under the floor of {number(pricing.floor)}")

@@ -19,8 +19,9 @@ FIT_CELLS = 400_000  # rows times offers that the models are fitted on; a longer
 MIN_FIT_ROWS = 20_000
 PART_ROWS = 1 << 16
 TIME_KNOTS = 5
-OFFER_SCALE = 6.0  # ridge shrinks a term less the larger it is written
-RESPONSE_SCALE = 0.3
+# Prior sd of an offer's effect: large on the log odds of buying, small on the log of the amount bought.
+PURCHASE_PRIOR, UNITS_PRIOR = 0.3, 0.07
+RESPONSE_SCALE = 0.3  # features change the response to price less than they change demand
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ class Describer:
 
     def shown(self, context: Inputs, offer: np.ndarray) -> Inputs:
         depth = self.depths[offer, None].astype(np.float32)
-        flags = (OFFER_SCALE * np.eye(len(self.depths), dtype=np.float32))[offer]
+        flags = np.eye(len(self.depths), dtype=np.float32)[offer]
         return Inputs(
-            np.hstack([context.smooth, RESPONSE_SCALE * depth * context.smooth, OFFER_SCALE * depth, flags]),
+            np.hstack([context.smooth, RESPONSE_SCALE * depth * context.smooth, depth, flags]),
             np.hstack([context.raw, depth, offer[:, None]], dtype=np.float32),
         )
 
@@ -103,8 +104,10 @@ class Examiner:
         estimated = log.propensity is None and offers > 1
         examiner = cls(
             describer,
-            CrossFit.fit(shown, bought.astype(int), fold, 2, with_offer),
-            CrossFit.fit(shown.take(bought), units, fold[bought], 0, with_offer),
+            CrossFit.fit(shown, bought.astype(int), fold, 2, with_offer, [PURCHASE_PRIOR] * (offers + 1)),
+            CrossFit.fit(
+                shown.take(bought), units, fold[bought], 0, with_offer, [UNITS_PRIOR] * (offers + 1)
+            ),
             CrossFit.fit(context, sample.offer, fold, offers, levels) if estimated else None,
             prices,
             np.bincount(log.offer, minlength=offers) > 0,
@@ -137,14 +140,19 @@ class Examiner:
             chances * units * (self.prices * self.level),
             chances[shown_at],
             (logging < least) | ~self.logged,
-            None if log.member is None else np.unique(_identities(log, position), return_inverse=True)[1],
+            None if log.member is None else _clusters(_identities(log, position)),
         )
 
 
 def _identities(log: Log, position: np.ndarray) -> np.ndarray:
     """A number for each session's member, or one of its own for a session without."""
     own = position.astype(np.uint64)
-    return own if log.member is None else np.where(log.member == 0, own, log.member.astype(np.uint64))
+    return own if log.member is None else np.where(log.member == 0, own, log.member)
+
+
+def _clusters(identities: np.ndarray) -> np.ndarray | None:
+    distinct, cluster = np.unique(identities, return_inverse=True)
+    return cluster if len(distinct) < len(identities) else None
 
 
 def _folds(log: Log, position: np.ndarray) -> np.ndarray:

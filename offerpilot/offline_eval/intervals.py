@@ -47,6 +47,7 @@ class Sums:
     squares: float = 0.0
     cubes_up: float = 0.0
     cubes_down: float = 0.0
+    shift: float = 0.0  # a steadier estimate's sum less `y`; it moves the value and not the interval
 
     @classmethod
     def of(
@@ -77,6 +78,11 @@ class Sums:
         spread = self.yy - 2 * self.value * self.yd + self.value**2 * self.dd
         return math.sqrt(max(spread, 0)) / self.d if self.d else 0.0
 
+    @property
+    def effective(self) -> float:
+        """How many equal terms would be as precise as the terms of `y`."""
+        return self.y**2 / (self.yy or 1)
+
     def jumps(self, spend: float) -> tuple[float, float]:
         """How far one more large purchase, of size `spend`, would move the value down and up."""
         scale = spend / (self.squares * self.d) if self.squares and self.d else 0.0
@@ -84,7 +90,8 @@ class Sums:
 
     def estimate(self, spend: float) -> Estimate:
         down, up = map(self.reach, self.jumps(spend))
-        return Estimate(self.value, self.value - down, self.value + up)
+        value = self.value + self.shift / (self.d or 1)
+        return Estimate(value, min(self.value - down, value), max(self.value + up, value))
 
     def reach(self, jump: float) -> float:
         """How far a bound lies from the value, where one more purchase would move the value by `jump`."""

@@ -36,7 +36,9 @@ class Tally:
     real_only: dict[str, Sums]  # for the replay that learns from real outcomes only, if there is one
     counts: dict[str, int]
     mix: np.ndarray  # the target's probabilities, summed over sessions
-    largest: np.ndarray  # [LARGEST, 2]: what the weightiest purchases add to the estimate and the baseline
+    largest: (
+        np.ndarray
+    )  # [LARGEST, 2]: the weightiest purchases, weighted, and what each adds to the difference
     max_weight: float
     sample: Sample
 
@@ -95,7 +97,7 @@ def _tally_part(
         {} if real_only is None else terms.robust(terms.target(real_only)),
         {name: int(np.count_nonzero(mask)) for name, mask in counts.items()},
         chances.sum(0),
-        _largest(np.column_stack([terms.capped(target) * seen.revenue, seen.revenue])[bought]),
+        _largest((np.column_stack([weight, terms.capped(target, 3) - 1]) * seen.revenue[:, None])[bought]),
         float(weight.max()),
         Sample._make([part.rows.start + kept, *(column[kept] for column in columns), units]),
     )

@@ -7,6 +7,7 @@ from offerpilot.offline_eval.intervals import Estimate, Z
 from offerpilot.text import number
 
 MAX_UNSUPPORTED = 0.1
+MIN_EFFECTIVE = 30  # sessions; with fewer, even their spread is unknown
 POWER_Z = 0.841621  # 80% power
 
 
@@ -16,6 +17,8 @@ def obstacle(reading: Reading) -> str | None:
         return f"the log cannot support {reading.unsupported:.0%} of the policy's decisions"
     if reading.overweight:
         return "the propensities do not fit the offers shown"
+    if reading.sums["weight"].effective < MIN_EFFECTIVE:
+        return "too few logged sessions match the policy's decisions"
     return None
 
 

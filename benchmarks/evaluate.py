@@ -1,0 +1,168 @@
+"""Speed and memory of offline evaluation, beside obp and Vowpal Wabbit.
+
+    python -m benchmarks.evaluate [estimates] [replay] [command] [memory]
+
+estimates  five estimates with intervals on 1M rows; both sides are handed propensities and predictions
+replay     one adaptive pass over 20,000 sessions, against a predict-and-learn loop on ready-made text
+command    `offerpilot evaluate` with a report on the real log, from process start to exit
+memory     the peak of `offerpilot evaluate --holdout 1` with a fixed offer on 10M rows of 12 features
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from offerpilot.offline_eval.estimators import ESTIMATORS, Reading, Terms, accept, large_purchase, merged
+from offerpilot.offline_eval.evidence import PART_ROWS, Evidence
+from offerpilot.offline_eval.replay import replay
+from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.offline_eval.study import Study
+from offerpilot.tables import write_table
+
+STOREFRONT = Path(__file__).resolve().parents[2] / "shared" / "data" / "storefront"
+WORLD = WORLDS["varied"]
+
+
+def seconds(function, repeats=3):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def estimates(rows=1_000_000):
+    from obp import ope
+
+    table, population = WORLD.logged(0, np.zeros(rows))
+    prices, rng = np.array(WORLD.campaign.prices), np.random.default_rng(0)
+    offer = np.searchsorted(WORLD.campaign.offer_ids, table["offer_id"])
+    revenue, propensity, rewards = (
+        table["quantity"] * prices[offer],
+        table["propensity"],
+        population.units * prices,
+    )
+    target = rng.dirichlet(np.ones(len(prices)), rows)
+
+    def ours():
+        sums = []
+        for start in range(0, rows, PART_ROWS):
+            part = slice(start, start + PART_ROWS)
+            unsupported = np.zeros(rewards[part].shape, bool)
+            seen = Evidence(
+                offer[part], revenue[part], propensity[part], rewards[part], np.zeros(0), unsupported
+            )
+            terms = Terms(seen, rows)
+            policy = terms.target(target[part])
+            sums.append(terms.robust(policy) | terms.weighted(policy, accept(policy.weight, rng)))
+        reading = Reading(merged(sums), large_purchase(revenue, 0))
+        return [reading.value(name) for name in ESTIMATORS]
+
+    def theirs():
+        inputs = {"reward": revenue, "action": offer, "pscore": propensity, "action_dist": target[:, :, None]}
+        inputs["estimated_rewards_by_reg_model"] = rewards[:, :, None]
+        kinds = ("ReplayMethod", "DoublyRobust", "DirectMethod", "InverseProbabilityWeighting")
+        for kind in (*kinds, "SelfNormalizedInverseProbabilityWeighting"):
+            getattr(ope, kind)().estimate_interval(**inputs, n_bootstrap_samples=100, random_state=0)
+
+    mine, peer = seconds(ours), seconds(theirs, 2)
+    yield (
+        "Five estimates with intervals, 1M rows",
+        f"{mine:.3f} s",
+        f"obp: {peer:.1f} s",
+        f"{peer / mine:.0f}x",
+    )
+
+
+def replays(sessions=20_000):
+    for name in ("varied", "eight"):
+        world = WORLDS[name]
+        table, population = world.logged(0, np.zeros(7_000 + sessions))
+        study = Study.open(world.campaign, table, sessions / len(population))
+        model, worth = study.model, population.quantities[-sessions:] * world.campaign.prices
+        mine = sessions / seconds(lambda: replay(model, study.period, 0))  # noqa: B023
+        peer = sessions / seconds(vowpal_wabbit_loop(study, worth))
+        label = f"Adaptive replay, {worth.shape[1]} offers"
+        yield label, f"{mine:,.0f} sessions/s", f"Vowpal Wabbit: {peer:,.0f}", f"{mine / peer:.1f}x"
+
+
+def vowpal_wabbit_loop(study, worth):
+    import vowpalwabbit
+
+    names, costs = study.campaign.features.numeric, (-worth / worth.max()).tolist()
+    shared = [
+        "shared |User " + " ".join(f"{name}:{value:.4f}" for name, value in zip(names, row, strict=True))
+        for row in study.period.numeric
+    ]
+    actions = [f"|Action {offer}" for offer in study.campaign.offer_ids]
+    luck = np.random.default_rng(0).random(len(shared)).tolist()
+
+    def loop():
+        learner = vowpalwabbit.Workspace("--cb_explore_adf -q UA --quiet")
+        for context, cost, left in zip(shared, costs, luck, strict=True):
+            lines = [context, *actions]
+            chances = learner.predict(lines)
+            offer = next((k for k, chance in enumerate(chances) if (left := left - chance) < 0), 0)
+            lines[1 + offer] = f"0:{cost[offer]}:{chances[offer]} {actions[offer]}"
+            learner.learn(lines)
+        learner.finish()
+
+    return loop
+
+
+def run_evaluate(*arguments):
+    """The command's seconds and peak bytes. Linux only."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        script = (
+            "import sys, offerpilot.cli; code = offerpilot.cli.main(sys.argv[2:]);"
+            "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(code)"
+        )
+        command = [sys.executable, "-c", script, peak.name, "evaluate", *map(os.fspath, arguments)]
+        took = seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 1)
+        return took, 1024 * int(peak.read().split("VmHWM:")[1].split()[0])
+
+
+def command():
+    if STOREFRONT.is_dir():
+        with tempfile.TemporaryDirectory() as folder:
+            files = (STOREFRONT / "campaign.toml", STOREFRONT / "sessions.csv")
+            took = min(run_evaluate(*files, "--report", Path(folder, "report.html"))[0] for _ in range(2))
+        yield "Whole command with a report, real log", f"{took:.1f} s", "", ""
+
+
+def memory(files=20, rows=500_000):
+    features = [*WORLD.campaign.features.numeric, *(f"noise{i}" for i in range(7))]
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(files):
+            table, _ = WORLD.logged(index, np.zeros(rows))
+            table |= {
+                name: np.random.default_rng([index, i]).random(rows) for i, name in enumerate(features[5:])
+            }
+            table |= {name: table[name] + index * rows for name in ("session_id", "member_id")}
+            table["time"] += index * rows * np.timedelta64(10, "s")
+            write_table(Path(folder, "log", f"{index}.parquet"), table)
+        example = Path(__file__).resolve().parents[1] / "examples" / "points.toml"
+        before, after = example.read_text().split("[features]")
+        campaign = Path(folder, "campaign.toml")
+        campaign.write_text(
+            f"{before}[features]\nnumeric = {json.dumps(features)}\n{after[after.index('[log]') :]}"
+        )
+        took, peak = run_evaluate(campaign, Path(folder, "log"), "--holdout", "1", "--policy", "always:off45")
+    yield f"Fixed offer, {files * rows:,} rows", f"{peak / 1e9:.2f} GB, {took:.0f} s", "", ""
+
+
+if __name__ == "__main__":
+    parts = {"estimates": estimates, "replay": replays, "command": command, "memory": memory}
+    print("| Job | offerpilot | Peer | Ratio |\n|---|---|---|---|")
+    with threadpool_limits(1):
+        for part in sys.argv[1:] or parts:
+            for row in parts[part]():
+                print(f"| {' | '.join(row)} |", flush=True)

@@ -1,0 +1,74 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from offerpilot import evaluate, sample_log
+from offerpilot.offline_eval.promises import Violations
+from offerpilot.offline_eval.replay import BATCH, Replay, real_lessons, replay
+from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.offline_eval.study import Study
+from tests.evaluate.logs import SKEWED, plain_campaign, plain_log
+
+
+@pytest.fixture(scope="module")
+def study(points):
+    return Study.open(*points, holdout=0.5)
+
+
+def test_no_decision_depends_on_its_own_outcome_or_a_later_one(study):
+    cut, period = 21 * BATCH, study.period
+    other = replace(period, quantity=np.where(np.arange(len(period)) < cut, period.quantity, 60_000))
+    [first], [second] = replay(study.model, period, 0), replay(study.model, other, 0)
+    assert np.array_equal(first.probabilities[: cut + BATCH], second.probabilities[: cut + BATCH])
+    assert not np.array_equal(first.probabilities, second.probabilities)
+
+
+def test_outcomes_are_real_where_the_offer_matches(study):
+    [played] = replay(study.model, study.period, 0)
+    matched = played.offer == study.period.offer
+    assert np.array_equal(played.quantity[matched], study.period.quantity[matched])
+    assert not np.array_equal(played.quantity[~matched], study.period.quantity[~matched])
+
+
+def test_the_second_replay_learns_only_from_real_outcomes(study):
+    lessons = np.arange(len(study.period)) % 2 == 0
+    [played] = replay(study.model, study.period, 0, [lessons])
+    assert np.array_equal(played.learned, lessons & (played.offer == study.period.offer))
+
+
+def test_real_lessons_undo_the_skew_of_the_log():
+    propensity = np.repeat([0.2, 0.8], [20_000, 80_000])
+    lessons = real_lessons(propensity, 0)
+    assert lessons[:20_000].sum() == pytest.approx(lessons[20_000:].sum(), rel=0.03)
+
+
+def test_the_bandit_keeps_the_floor_that_the_log_broke(bandit):
+    assert bandit.logged_ppp < bandit.floor <= bandit.replay.ppp
+    assert bandit.replay.violations.campaign == 0
+    assert bandit.offer_mix["off50"] < bandit.logged_mix["off50"]
+    assert 0 < bandit.replay.simulated_share < 1
+    assert bandit.best_fixed.offer != "off50"
+
+
+def test_a_cold_bandit_learns_which_offer_sells():
+    rng = np.random.default_rng(0)
+    log = plain_log(rng, np.tile(SKEWED, (4_000, 1)), 2.5 * (rng.random((4_000, 1)) < [0.1, 0.6, 0.1]))
+    result = evaluate(plain_campaign(most=3), log, holdout=1)
+    assert result.offer_mix["b"] > 0.6
+    assert result.verdict == "better"
+
+
+def test_floors_per_segment_are_replayed():
+    result = evaluate(WORLDS["routes"].campaign, sample_log("routes", 1_500))
+    assert result.replay.violations.campaign == 0
+
+
+def test_violations_are_counted_by_hand():
+    campaign = WORLDS["seats"].campaign.changed(window=3, min_share=0.3)
+    # Margins over the floor are 70, 20 and -30.
+    offer, sold = np.array([2, 0, 1, 2, 2, 0]), np.array([1, 1, 0, 1, 1, 0])
+    played = Replay(np.eye(3)[offer], offer, sold, np.ones(6), np.ones(6, bool))
+    assert Violations.of(campaign, played) == Violations(
+        windows=4, expected=1, realised=2, campaign=3, share=2
+    )
