@@ -13,7 +13,7 @@ import lightgbm as lgb
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import GammaRegressor, LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 FOLDS = 4
 PRIORS = (0.05, 0.17, 0.55)  # sd of a ridge weight; the one that predicts unseen rows best is kept
@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Predicts the chance of each of `classes` classes or, where that is 0, a positive amount."""
+    """Predicts the chance of each of `classes` classes or, where that is 0, an amount near 1."""
 
     classes: int
     weights: list[np.ndarray]  # per fold, [1 + terms, outputs]
@@ -94,15 +94,15 @@ def _log_chances(scores: np.ndarray) -> np.ndarray:
 def _loss(scores: np.ndarray, target: np.ndarray, classes: int) -> float:
     if classes:
         return -_log_chances(scores)[np.arange(len(target)), target].sum()
-    return (target * np.exp(-scores[:, 0]) + scores[:, 0]).sum()
+    return (np.exp(scores[:, 0]) - target * scores[:, 0]).sum()
 
 
 def _ridge(smooth: np.ndarray, target: np.ndarray, classes: int, priors: np.ndarray) -> np.ndarray:
     # A fraction of an imagined, average row for each class keeps one that was never seen in the model.
-    imagined = np.arange(classes) if classes else np.array([target.mean() if len(target) else 1.0])
+    imagined = np.arange(classes) if classes else np.ones(1)
     weight = np.concatenate([np.ones(len(target)), np.full(len(imagined), 0.1)])
     smooth = np.vstack([smooth * priors, np.zeros((len(imagined), smooth.shape[1]))])
-    model = LogisticRegression(tol=1e-5) if classes else GammaRegressor(alpha=1 / len(smooth), tol=1e-5)
+    model = LogisticRegression(tol=1e-5) if classes else PoissonRegressor(alpha=1 / len(smooth), tol=1e-5)
     with warnings.catch_warnings():
         # Rows that a rule separates never converge, and many offers in few rows look like a mistake.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -120,7 +120,7 @@ def _boost(
     scores: np.ndarray,
 ) -> list[lgb.Booster]:
     params: dict[str, Any] = {
-        "objective": {0: "gamma", 2: "binary"}.get(classes, "multiclass"),
+        "objective": {0: "poisson", 2: "binary"}.get(classes, "multiclass"),
         "num_class": scores.shape[1],
         "learning_rate": 0.25,
         "num_leaves": 6,

@@ -138,6 +138,7 @@ class Reading:
 
     sums: dict[str, Sums]
     spend: float  # from `large_purchase`
+    estimated: bool = False  # whether the propensities are
 
     @cached_property
     def weights_add_up(self) -> bool:
@@ -166,8 +167,9 @@ class Reading:
 
     def value(self, name: str) -> Estimate:
         own = self.difference(name)
-        if name == "model_conditional" or not self.sums[name].squares:
-            # Only real outcomes can bound a model's error, or stand in where no session was weighted.
+        if name == "model_conditional" or self.estimated or not self.sums[name].squares:
+            # An estimate's own spread misses the error of a model that it trusts, of rewards or of
+            # propensities, and says nothing where no session has weight.
             robust = self.difference("doubly_robust")
             own = Estimate(own.value, min(own.low, robust.low), max(own.high, robust.high))
         return own.at_least(0.0)

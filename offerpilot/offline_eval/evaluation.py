@@ -17,7 +17,7 @@ from offerpilot.offline_eval.replay import Replay, real_lessons, replay
 from offerpilot.offline_eval.simulation.audit import window_sums
 from offerpilot.offline_eval.study import Study, check_seed
 from offerpilot.offline_eval.tally import Tally, tally
-from offerpilot.offline_eval.verdict import ab_test_sessions, explanation, verdict
+from offerpilot.offline_eval.verdict import explanation, sessions_to_detect, verdict
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 from offerpilot.text import number
@@ -59,9 +59,8 @@ def judge(
     if name not in ("bandit", "logged"):
         decisions = targets.probabilities(study, policy)
     found = tally(study, decisions, real_only, seed, scheduler)
-    reading = Reading(found.sums, study.spend)
+    reading = Reading(found.sums, study.spend, estimated=period.propensity is None)
     difference = reading.difference()
-    test_sessions = ab_test_sessions(difference.value, found.sums["baseline"].se * len(period) ** 0.5)
     checks, ppp = diagnostics.diagnose(study, found, reading, bool(replays)), _ppp(study, found)
     return Evaluation(
         campaign=campaign.name,
@@ -69,11 +68,11 @@ def judge(
         sessions=len(period),
         history_sessions=len(study.history),
         verdict=verdict(reading),
-        explanation=explanation(reading, test_sessions),
+        explanation=explanation(reading),
         baseline=found.sums["baseline"].estimate(study.spend).at_least(0.0),
         estimates={estimator: reading.value(estimator) for estimator in ESTIMATORS},
         difference=difference,
-        ab_test_sessions=test_sessions,
+        ab_test_sessions=sessions_to_detect(reading, difference.value),
         floor=campaign.pricing.floor,
         ppp=ppp,
         logged_ppp=unit_price(period.revenue, period.quantity),

@@ -4,7 +4,7 @@ They share nothing with the policy's model, which knows only the history and so 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -83,7 +83,7 @@ class Examiner:
     logging: CrossFit | None  # None where the log states its propensities
     prices: np.ndarray
     logged: np.ndarray  # whether each offer appears in the period at all
-    level: float = 1.0  # the period's revenue per session over that of the rows fitted on
+    level: float  # what `units` counts in, corrected for the luck of the sample that was fitted on
 
     @classmethod
     def fit(cls, campaign: Campaign, log: Log) -> "Examiner":
@@ -101,19 +101,18 @@ class Examiner:
         levels = list(range(len(campaign.features.numeric), rows.shape[1]))
         with_offer = [*levels, shown.raw.shape[1] - 1]
         units = (sample.revenue / prices[sample.offer])[bought]
+        typical = units.mean() if bought.any() else 1.0
         estimated = log.propensity is None and offers > 1
-        examiner = cls(
+        return cls(
             describer,
             CrossFit.fit(shown, bought.astype(int), fold, 2, with_offer, [PURCHASE_PRIOR] * (offers + 1)),
             CrossFit.fit(
-                shown.take(bought), units, fold[bought], 0, with_offer, [UNITS_PRIOR] * (offers + 1)
+                shown.take(bought), units / typical, fold[bought], 0, with_offer, [UNITS_PRIOR] * (offers + 1)
             ),
             CrossFit.fit(context, sample.offer, fold, offers, levels) if estimated else None,
             prices,
             np.bincount(log.offer, minlength=offers) > 0,
-        )
-        return (
-            replace(examiner, level=log.revenue.mean() / sample.revenue.mean()) if bought.any() else examiner
+            typical * log.revenue.mean() / sample.revenue.mean() if bought.any() else typical,
         )
 
     def examine(self, part: Part) -> Evidence:

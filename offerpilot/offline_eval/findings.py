@@ -94,7 +94,11 @@ class Evaluation:
         blocks = [
             *(fill(text, WIDTH) for text in prose),
             format_table(self.estimate_rows()),
-            *(fill(text, WIDTH) for text in (self.about_floor(), self.about_replay()) if text),
+            *(
+                fill(text, WIDTH)
+                for text in (self.about_fixed(), self.about_floor(), self.about_replay())
+                if text
+            ),
             format_table(self.offer_rows()),
             format_table(self.diagnostic_rows()),
             "\n".join(fill(f"Warning: {note}", WIDTH, subsequent_indent="  ") for note in self.warnings),
@@ -138,6 +142,7 @@ class Evaluation:
             ["Effective sample size", f"{found.effective_sample_size:,.0f} ({found.overlap:.0%})"],
             ["Mean and largest weight", f"{found.mean_weight:.2f}, {found.max_weight:,.1f}"],
             ["Decisions the log cannot support", f"{found.unsupported_share:.1%}"],
+            ["Effective number of purchases", round(found.effective_purchases)],
             ["Sessions that rejection sampling accepted", found.accepted_sessions],
             [f"Weighted revenue from the {largest.purchases} largest purchases", f"{largest.share:.0%}"],
             ["Logged policy's revenue: real", check.real],
@@ -157,12 +162,14 @@ class Evaluation:
             sentences.append(f"The floor is {number(self.floor)}.")
         if self.logged_windows_breached is not None:
             sentences.append(f"The log was under it in {self.logged_windows_breached:.1%} of its windows.")
+        return " ".join(sentences)
+
+    def about_fixed(self) -> str:
         allowed = "" if self.floor is None else " that respects the floor"
-        sentences.append(
+        return (
             f"Against always showing {cell(self.best_fixed.offer)}, the best fixed offer{allowed}, "
             f"the policy's revenue per session differs by {spell(self.best_fixed.difference)}."
         )
-        return " ".join(sentences)
 
     def about_replay(self) -> str:
         if not self.replay:

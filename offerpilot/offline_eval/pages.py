@@ -30,7 +30,7 @@ def write_evaluation(result: Evaluation, path: str | PathLike[str]) -> None:
         *([Section("Warnings", notes)] if notes else []),
         Section(
             "Estimates",
-            f"Each has its 95% interval. The dashed line is what the log earned. {result.about_replay()}",
+            f"Each has its 95% interval. {result.about_fixed()}\n\n{result.about_replay()}",
             result.estimate_rows(),
             _intervals(names, estimates, result.baseline.value),
         ),
@@ -65,11 +65,12 @@ def write_sweep(result: Sweep, path: str | PathLike[str]) -> None:
 
 def _intervals(names: Sequence[str], estimates: Sequence[Estimate], baseline: float) -> Figure:
     figure, axes = new_figure()
-    figure.set_figheight(0.9 + 0.3 * len(names))
+    figure.set_figheight(1.2 + 0.3 * len(names))
     rows = range(len(names))
     axes.hlines(rows, [e.low for e in estimates], [e.high for e in estimates], color=POLICY, linewidth=2)
     axes.plot([e.value for e in estimates], rows, "o", color=POLICY)
-    axes.axvline(baseline, color=LOG, linestyle="--", linewidth=1)
+    axes.axvline(baseline, color=LOG, linestyle="--", linewidth=1, label="as logged")
+    figure.legend(loc="outside upper center", frameon=False)
     axes.set_yticks(rows, [name[:LABEL_LENGTH] for name in names])
     axes.set(xlabel="revenue per session", ylim=(len(names) - 0.5, -0.5))
     return figure

@@ -42,7 +42,12 @@ def spell(estimate: Estimate) -> str:
     return f"{number(estimate.value)} (95% interval {number(estimate.low)} to {number(estimate.high)})"
 
 
-def explanation(reading: Reading, test_sessions: int | None) -> str:
+def sessions_to_detect(reading: Reading, difference: float) -> int | None:
+    baseline = reading.sums["baseline"]
+    return ab_test_sessions(difference, baseline.se * math.sqrt(baseline.d))
+
+
+def explanation(reading: Reading) -> str:
     difference = reading.difference()
     if difference.low == difference.high == 0:
         return "This policy earns what the logged one did, so there is no difference to find."
@@ -52,9 +57,12 @@ def explanation(reading: Reading, test_sessions: int | None) -> str:
         "inconclusive": "This log cannot tell whether the policy earns more or less than the logged one"
         + (f": {cause}." if (cause := obstacle(reading)) else "."),
     }[verdict(reading)]
-    sentences = [opening, f"The difference in revenue per session is {spell(difference)}."]
-    if test_sessions:
-        sentences.append(
-            f"An A/B test needs {test_sessions:,} sessions in each arm to detect one of that size."
+    text = f"{opening} The difference in revenue per session is {spell(difference)}."
+    # The difference itself is noisy, so a test planned on it alone is often too small.
+    sizes = [sessions_to_detect(reading, d) for d in (difference.value, reading.sums["baseline"].value / 10)]
+    if all(sizes):
+        text += (
+            f" An A/B test needs {sizes[0]:,} sessions in each arm to detect one of that size, "
+            f"and {sizes[1]:,} to detect a change of 10%."
         )
-    return " ".join(sentences)
+    return text
