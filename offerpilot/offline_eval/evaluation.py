@@ -14,10 +14,10 @@ from offerpilot.offline_eval.findings import BestFixed, Charts, Evaluation, Repl
 from offerpilot.offline_eval.intervals import Estimate
 from offerpilot.offline_eval.promises import Violations, logged_breaches, unit_price
 from offerpilot.offline_eval.replay import Replay, real_lessons, replay
-from offerpilot.offline_eval.simulation.audit import window_sums
 from offerpilot.offline_eval.study import Study, check_seed
 from offerpilot.offline_eval.tally import Tally, tally
 from offerpilot.offline_eval.verdict import explanation, sessions_to_detect, verdict
+from offerpilot.policy.risk import window_sums
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 from offerpilot.text import number

@@ -7,7 +7,7 @@ import numpy as np
 from offerpilot.campaign import Campaign
 from offerpilot.logs import Log
 from offerpilot.offline_eval.replay import Replay
-from offerpilot.offline_eval.simulation.audit import window_sums
+from offerpilot.policy.risk import window_sums
 
 
 @dataclass(frozen=True)
