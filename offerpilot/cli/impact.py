@@ -106,7 +106,7 @@ def _ab(methods: Commands) -> None:
 def _rollout(methods: Commands) -> None:
     flags = _Method(methods, "rollout", "the bandit against the baseline: ramp, wait or stop")
     flags.add("source", metavar="ARCHIVE", help="the service's archive folder")
-    flags.number("--floor", "the least acceptable PPP; never ramp while the bandit is under it")
+    flags.number("--floor", "the least acceptable PPP (default: the campaign's)")
     flags.number("--tolerance", "the share of revenue you would give up, such as 0.05 (default 0)")
     flags.planned_size()
 

@@ -13,6 +13,7 @@ from offerpilot.tables import Columns, Labels, Source, Table, open_table, write_
 Names: TypeAlias = str | Sequence[str]
 
 _UNTREATED = {"0", "false", "no", "n", "f", "off", "control", "untreated", "holdout"}
+_MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 _TREATED = {"1", "true", "yes", "y", "t", "on", "treated", "treatment", "treat"}
 
 
@@ -69,8 +70,12 @@ def read_with_covariates(
     categorical: Sequence[str] = (),
     numbers: Iterable[str] = (),
     labels: Iterable[str] = (),
+    control: object = None,
 ) -> tuple[Columns, dict[str, np.ndarray | Labels]]:
-    """Read a table, with each covariate as numbers unless it is named categorical or holds only words."""
+    """Read a table, with each covariate as numbers unless it is named categorical or holds only words.
+
+    The first of `labels` is the treatment, where "NA" and the like are missing unless they are `control`.
+    """
     numbers, labels = list(numbers), list(labels)
     own = {table.column(name).name for name in (*numbers, *labels[:1])}
     for name in (*covariates, *categorical):
@@ -84,7 +89,10 @@ def read_with_covariates(
         found = [name for name in plain if _only_words(table, name)]
         if not found:
             raise
-        return read_with_covariates(table, covariates, [*worded, *found], numbers, labels)
+        return read_with_covariates(table, covariates, [*worded, *found], numbers, labels, control)
+    for name in labels[:1]:
+        for mark in _MISSING - {label(control)}:
+            columns.labels[name] = columns.labels[name].without(mark)
     names = dict.fromkeys((*covariates, *categorical))
     return columns, {
         name: columns.labels[name] if name in worded else columns.numbers[name] for name in names

@@ -13,6 +13,7 @@ from offerpilot.impact.contrast import Contrast
 from offerpilot.impact.inference import Estimate, estimate, p_text
 from offerpilot.impact.result import Check
 
+ALWAYS_VALID = "These intervals hold however often you look."
 PLANNED_SIZE = 20_000
 SAMPLE_RATIO_LEVEL = 0.001
 

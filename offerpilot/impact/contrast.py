@@ -1,7 +1,7 @@
 """One arm against the control, on one metric."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,10 +9,14 @@ from offerpilot.impact.columns import require
 from offerpilot.impact.design import invert
 from offerpilot.impact.inference import welch_df
 
+FEW = 10
+CHUNK_ROWS = 1 << 14  # Small enough to stay in the processor's cache.
+GIVEN_AWAY = "the covariates give away the arm, so its effect cannot be told"
+
 
 @dataclass(frozen=True)
-class Arm:
-    """An arm's rows. The metric is the mean of `y` or, given `per`, the ratio of their sums."""
+class Measures:
+    """An experiment's columns. The metric is the mean of `y` or, given `per`, the ratio of their sums."""
 
     y: np.ndarray
     per: np.ndarray | None = None
@@ -20,8 +24,10 @@ class Arm:
     strata: np.ndarray | None = None
     clusters: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> "Arm":
-        return Arm(**{key: None if value is None else value[..., rows] for key, value in vars(self).items()})
+    def take(self, rows: np.ndarray) -> "Measures":
+        return Measures(
+            **{key: None if value is None else value.take(rows, axis=-1) for key, value in vars(self).items()}
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class Contrast:
 
     @property
     def effect(self) -> float:
-        return self.treated - self.control
+        """Means that differ by rounding alone, such as two arms' PPP at one price, do not differ."""
+        return 0.0 if math.isclose(self.treated, self.control, rel_tol=1e-13) else self.treated - self.control
 
     def se(self, control: float = 1, treated: float = 1) -> float:
         """The standard error of `treated` times the treated mean less `control` times the control mean."""
@@ -47,64 +54,80 @@ class Contrast:
         return math.sqrt(max(0, spread - 2 * control * treated * self.covariance))
 
 
-def contrast(control: Arm, treated: Arm, by_precision: bool = False) -> Contrast:
-    """Welch's comparison, with CUPED for one covariate; any richer design goes through a regression.
+def contrast(
+    table: Measures, control: np.ndarray, treated: np.ndarray, by_precision: bool = False
+) -> Contrast:
+    """Compare two sets of the table's row numbers.
 
+    A plain design gets Welch's test, with CUPED for one covariate, and any richer one a regression.
     Strata count by their size or, with `by_precision`, by how much their split lets them tell.
     """
-    if control.strata is not None and treated.strata is not None:
-        control = control.take(np.isin(control.strata, treated.strata))
-        treated = treated.take(np.isin(treated.strata, control.strata))  # type: ignore[arg-type]
-        require(len(control.y), "no stratum holds both arms")
-    require(min(len(control.y), len(treated.y)) >= 2, "each arm needs at least two rows")
-    if control.strata is None and control.clusters is None and (control.x is None or len(control.x) == 1):
-        return _welch(_linear(control), _linear(treated))
-    return _regression(control, treated, by_precision)
+    if table.strata is not None:
+        zero, one = table.strata[control], table.strata[treated]
+        control, treated = control[np.isin(zero, one)], treated[np.isin(one, zero)]
+        require(len(control), "no stratum holds both arms")
+    require(min(len(control), len(treated)) >= 2, "each arm needs at least two rows")
+    if table.strata is None and table.clusters is None and (table.x is None or len(table.x) == 1):
+        return _welch(table, control, treated)
+    return _regression(table.take(np.append(control, treated)), len(control), by_precision)
 
 
-def _linear(arm: Arm, weights: np.ndarray | None = None) -> Arm:
-    """The delta method: rows whose mean is the ratio and whose spread is the ratio's."""
-    if arm.per is None:
-        return arm
-    bottom = np.average(arm.per, weights=weights)
+def _ratio(top: float, bottom: float) -> tuple[float, np.ndarray]:
+    """A ratio of two means, and how it moves with each: the delta method."""
     require(bottom, "the denominator is zero in one arm")
-    ratio = np.average(arm.y, weights=weights) / bottom
-    return replace(arm, y=ratio + (arm.y - ratio * arm.per) / bottom, per=None)
+    return top / bottom, np.array([1 / bottom, -top / bottom**2])
 
 
-def _welch(control: Arm, treated: Arm) -> Contrast:
-    arms = (control, treated)
-    sizes = (len(control.y), len(treated.y))
-    means = np.array([arm.y.mean() for arm in arms])
-    ys = [arm.y - mean for arm, mean in zip(arms, means, strict=True)]
-    squares = np.array([y @ y for y in ys])
-    if control.x is not None and treated.x is not None:
-        # CUPED (Deng and others, 2013), with the slope pooled over both arms.
-        x_means = np.array([control.x.mean(), treated.x.mean()])
-        xs = (control.x[0] - x_means[0], treated.x[0] - x_means[1])
-        xx, xy = np.array([x @ x for x in xs]), np.array([x @ y for x, y in zip(xs, ys, strict=True)])
-        offsets = x_means - np.average(x_means, weights=sizes)
-        spread = xx.sum() + offsets**2 @ sizes
-        between = offsets * (means - means[0]) @ sizes
-        theta = (xy.sum() + between) / spread if xx.sum() > 1e-18 * sum(sizes) else 0
-        means -= theta * offsets
-        squares = np.maximum(squares - 2 * theta * xy + theta**2 * xx, 0)
-    variances = [square / (size - 1) / size for square, size in zip(squares, sizes, strict=True)]
+def _moments(table: Measures, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means and centred cross-products of the metric and the covariate, which is 0 if there is none."""
+    columns = [column for column in (table.y, table.per) if column is not None]
+    columns += [] if table.x is None else [table.x[0]]
+    # Measured from a row of their own, constant columns come out exactly constant.
+    origin = np.array([column[rows[0]] for column in columns])
+    sums, products = np.zeros(len(columns)), np.zeros((len(columns), len(columns)))
+    for start in range(0, len(rows), CHUNK_ROWS):
+        chunk = [column.take(rows[start : start + CHUNK_ROWS], mode="clip") for column in columns]
+        for i, values in enumerate(chunk):
+            values -= origin[i]
+            sums[i] += np.einsum("i->", values)
+            products[i, : i + 1] += [values @ other for other in chunk[: i + 1]]
+    products += np.tril(products, -1).T - np.outer(sums, sums) / len(rows)
+    means = origin + sums / len(rows)
+    mix = np.zeros((2, len(columns)))
+    mix[:, 0], mix[1, -1] = (1, 0), table.x is not None
+    if table.per is not None:
+        means[0], mix[0, :2] = _ratio(means[0], means[1])
+    return np.array([means[0], mix[1] @ means]), mix @ products @ mix.T
+
+
+def _welch(table: Measures, control: np.ndarray, treated: np.ndarray) -> Contrast:
+    sizes = (len(control), len(treated))
+    (zero, within_zero), (one, within_one) = _moments(table, control), _moments(table, treated)
+    # CUPED (Deng and others, 2013), with the slope pooled over both arms.
+    gap = one - zero
+    pooled = within_zero + within_one + np.outer(gap, gap) * math.prod(sizes) / sum(sizes)
+    require(within_zero[1, 1] + within_one[1, 1] or not gap[1], GIVEN_AWAY)
+    adjust = np.array([1, -pooled[0, 1] / pooled[1, 1] if pooled[1, 1] else 0])
+    base = zero[0] - adjust[1] * gap[1] * sizes[1] / sum(sizes)
+    variances = [
+        max(adjust @ within @ adjust, 0) / (size - 1) / size
+        for within, size in zip((within_zero, within_one), sizes, strict=True)
+    ]
     return Contrast(
-        means[0], means[1], variances[0], variances[1], 0, welch_df(variances, sizes), sizes, sizes
+        base, base + adjust @ gap, variances[0], variances[1], 0, welch_df(variances, sizes), sizes, sizes
     )
 
 
-def _regression(control: Arm, treated: Arm, by_precision: bool) -> Contrast:
-    """Least squares on the arm and the covariates within strata, with a sandwich variance.
+def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
+    """Least squares on the arm and the covariates within strata. The first `split` rows are the control.
 
     Weights give every stratum the overall split, so that a split that varies cannot bias the effect.
-    Rows get the HC2 correction, which is Welch's when there is nothing else; clusters get CRV1.
+    The sandwich variance is HC2 for rows, which is Welch's when there is nothing else; CRV1 for clusters.
     """
-    sizes = split, _ = len(control.y), len(treated.y)
-    rows = sum(sizes)
+    rows = len(table.y)
+    sizes, parts = (split, rows - split), (np.s_[:split], np.s_[split:])
     arm = np.repeat([0, 1], sizes)
-    strata = np.zeros(rows, int) if control.strata is None else np.append(control.strata, treated.strata)
+    strata = np.zeros(rows, int) if table.strata is None else table.strata
     counts = np.bincount(2 * strata + arm, minlength=2 * strata.max() + 2).reshape(-1, 2)
     totals = np.maximum(counts.sum(1), 1)
     if by_precision:
@@ -115,13 +138,17 @@ def _regression(control: Arm, treated: Arm, by_precision: bool) -> Contrast:
     def within(values: np.ndarray) -> np.ndarray:
         return values - (np.bincount(strata, weights * values) / totals)[strata]
 
-    y = np.append(_linear(control, weights[:split]).y, _linear(treated, weights[split:]).y)
-    covariates = [] if control.x is None else np.hstack([control.x, treated.x])  # type: ignore[list-item]
+    y = table.y.copy()
+    if table.per is not None:
+        for part in parts:
+            ratio, slope = _ratio(*np.average([y[part], table.per[part]], axis=1, weights=weights[part]))
+            y[part] = ratio + slope[0] * y[part] + slope[1] * table.per[part]
+    covariates = [] if table.x is None else table.x
     z = np.array([arm - share, *map(within, covariates)])
     gram = (z * weights) @ z.T
     inverse, rank = invert(gram)
-    require(rank > invert(gram[1:, 1:])[1], "the covariates give away the arm, so its effect cannot be told")
-    centred = within(y)
+    require(rank > invert(gram[1:, 1:])[1], GIVEN_AWAY)
+    centred = within(y - y[0])
     slopes = inverse @ (z @ (weights * centred))
     residuals = centred - slopes @ z
     scores = weights * residuals * (inverse[0] @ z)
@@ -129,21 +156,20 @@ def _regression(control: Arm, treated: Arm, by_precision: bool) -> Contrast:
     df = rows - rank - absorbed
     require(df > 0, "there are too few rows for so many strata and covariates")
 
-    if control.clusters is None:
+    if (clusters := table.clusters) is None:
         leverage = _stratum_leverage(weights, strata, totals) + weights * np.einsum(
             "ij,ij->j", z, inverse @ z
         )
         scores /= np.sqrt(np.maximum(1 - leverage, 1e-3))
-        variances = [scores[:split] @ scores[:split], scores[split:] @ scores[split:]]
+        variances = [scores[part] @ scores[part] for part in parts]
         covariance, units, df = 0.0, sizes, min(df, welch_df(variances, sizes))
     else:
-        clusters = np.append(control.clusters, treated.clusters)  # type: ignore[arg-type]
         if absorbed > 1:  # A stratum of few clusters, such as a pair, hides much of their noise.
             cells = np.unique(clusters * len(totals) + strata, return_inverse=True)[1]
             hidden = _stratum_leverage(np.bincount(cells, weights)[cells], strata, totals, weights)
             scores /= np.sqrt(np.maximum(1 - hidden, 1e-3))
         width = clusters.max() + 1
-        sums = [np.bincount(clusters[part], scores[part], width) for part in (np.s_[:split], np.s_[split:])]
+        sums = [np.bincount(clusters[part], scores[part], width) for part in parts]
         units = (_distinct(clusters[:split]), _distinct(clusters[split:]))
         require(min(units) >= 2, "each arm needs at least two clusters")
         count = _distinct(clusters)
@@ -151,6 +177,8 @@ def _regression(control: Arm, treated: Arm, by_precision: bool) -> Contrast:
         variances = [factor * part @ part for part in sums]
         covariance = -factor * sums[0] @ sums[1]
         df = count - 1 if absorbed == 1 else max(count - 1 - min(absorbed, count // 2), 1)
+        if min(units) < FEW:  # The smaller arm's noise is barely known.
+            df = min(df, min(units) - 1)
     base = np.average(y, weights=weights) - share * slopes[0]
     return Contrast(base, base + slopes[0], variances[0], variances[1], covariance, df, sizes, units)
 

@@ -56,7 +56,7 @@ def did(
     one_of("controls", controls, ("never", "not-yet"))
     mark = treated or first_treated or ""
     columns, known = read_with_covariates(
-        open_table(source), as_names(covariates), (), [outcome], [mark, unit, time]
+        open_table(source), as_names(covariates), (), [outcome], [mark, unit, time], control
     )
     marks = columns.labels[mark]
     dated = [level for level in marks.levels if first_treated and level.lower() not in NEVER]

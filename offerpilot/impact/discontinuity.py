@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from offerpilot.impact.columns import complete_rows, dropped_notes, indicator, one_of, require, treated_levels
+from offerpilot.impact.columns import (
+    complete_rows,
+    dropped_notes,
+    indicator,
+    one_of,
+    read_with_covariates,
+    require,
+    treated_levels,
+)
 from offerpilot.impact.density import DensityTest, density_test
 from offerpilot.impact.inference import ALPHA, Estimate, estimate, p_text
 from offerpilot.impact.local_fit import KERNELS, Limit, Side, bandwidths, limit, ratio_gradient
@@ -40,7 +48,9 @@ def rd(
     one_of("kernel", kernel, KERNELS)
     require(math.isfinite(cutoff), "the cutoff must be a finite number")
     require(bandwidth is None or 0 < bandwidth < math.inf, "the bandwidth must be a positive number")
-    columns = open_table(source).read([running, outcome], [treatment] if treatment else [])
+    columns, _ = read_with_covariates(
+        open_table(source), (), (), [running, outcome], [treatment] if treatment else [], control
+    )
     keep, lost = complete_rows({**columns.numbers, **columns.labels})
     notes = dropped_notes(lost, columns.rows)
     x, y = columns.numbers[running] - cutoff, [columns.numbers[outcome]]

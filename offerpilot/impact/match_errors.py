@@ -10,17 +10,15 @@ MAX_BINS = 200
 OWN_BIN = 5
 
 
-def abadie_imbens(
-    treated: Points, controls: Points, pairing: Pairing, y1: np.ndarray, y0: np.ndarray, effect: float
-) -> float:
+def abadie_imbens(treated: Points, controls: Points, pairing: Pairing, effect: float) -> float:
     """Abadie and Imbens (2006), for matching with replacement: a known score, and equal noise for all."""
     assert pairing.expected is not None and pairing.overlap is not None and pairing.shared is not None
     kept = treated.per_member(pairing.treated)
     count = kept.sum()
-    between = kept @ (y1 - treated.per_member(pairing.expected) - effect) ** 2
+    between = kept @ (treated.y - treated.per_member(pairing.expected) - effect) ** 2
     # The spread among a member's tied matches counts towards the noise of a pair.
     within = (
-        controls.per_member(pairing.controls) @ y0**2
+        controls.per_member(pairing.controls) @ controls.y**2
         - (pairing.treated * treated.sizes) @ pairing.expected**2
     )
     noise = (between + max(within, 0)) / (2 * count)
@@ -28,13 +26,14 @@ def abadie_imbens(
 
 
 def untreated_residuals(
-    treated: Points, controls: Points, y1: np.ndarray, y0: np.ndarray, exact: bool
-) -> tuple[np.ndarray, np.ndarray]:
+    treated: Points, controls: Points, pairing: Pairing, exact: bool
+) -> tuple[np.ndarray, np.ndarray, float]:
     """Outcomes less what a control with that score has, from a line through each bin of controls.
 
+    Also returns the bias that those lines put down to matches whose scores differ.
     With `exact`, a score that many controls share is its own bin, as matching compares within it.
     """
-    count = len(y0)
+    count = len(controls.y)
     bins = min(max(round(count ** (1 / 3) / 2), 1), MAX_BINS)
     band = (np.cumsum(controls.sizes) - controls.sizes) * bins // count
     own = exact & (controls.sizes >= OWN_BIN)
@@ -54,6 +53,14 @@ def untreated_residuals(
     expected = means[band[near]] + slopes[band[near]] * (reached - centres[band[near]])
     leverage = np.minimum(1 / sizes[band] + offset**2 * precision[band], 0.9)
     fitted = means[band] + slopes[band] * offset
-    return y1 - treated.per_member(expected), (y0 - controls.per_member(fitted)) / controls.per_member(
-        np.sqrt(1 - leverage)
-    )
+    matched = pairing.treated * treated.sizes
+    bias = (matched @ expected - (pairing.controls * controls.sizes) @ fitted) / matched.sum()
+    residuals = (controls.y - controls.per_member(fitted)) / controls.per_member(np.sqrt(1 - leverage))
+    return treated.y - treated.per_member(expected), residuals, bias
+
+
+def degrees_of_freedom(scores: np.ndarray, members: float) -> float:
+    """Satterthwaite's count of the terms that a sum of squares really rests on."""
+    squares = scores**2
+    heavy = 3 * squares.sum() ** 2 / (squares @ squares) if squares.any() else members
+    return max(min(heavy, 2 * members - 2), 1)

@@ -12,7 +12,8 @@ from offerpilot.impact import pairing as pairings
 from offerpilot.impact.columns import Names, as_names, one_of, require, write_scores
 from offerpilot.impact.inference import estimate
 from offerpilot.impact.match_checks import balance_check, balance_rows, overlap_check, sensitivity, stranded
-from offerpilot.impact.match_errors import abadie_imbens, untreated_residuals
+from offerpilot.impact.match_errors import abadie_imbens, degrees_of_freedom, untreated_residuals
+from offerpilot.impact.pairing import Pairing, Points
 from offerpilot.impact.propensity import Members, Spec
 from offerpilot.impact.result import Result, Shown, conclude, describe
 from offerpilot.parallel import cluster
@@ -60,75 +61,81 @@ def match(
         "bandwidth must be positive, and is for the kernel method",
     )
     require(replacement or method in METHODS[:2], "only nearest and caliper can match without replacement")
-    spec = Spec(treatment, outcome, as_names(covariates), as_names(categorical), score)
+    spec = Spec(treatment, outcome, as_names(covariates), as_names(categorical), score, control)
     with cluster(scheduler) as address:
-        members = Members(source, spec, control, address)
+        members = Members(source, spec, address)
+        width = None
+        if method == "caliper":
+            width = _reach(caliper or CALIPER, members.logit)
+        elif method == "kernel":
+            width = bandwidth or BANDWIDTH * min(1, (1000 / len(members.y)) ** (1 / 3))
         with progress("Matching"):
-            result, weights = _analyse(members, outcome, method, replacement, caliper or CALIPER, bandwidth)
+            result, weights = _analyse(members, outcome, method, replacement, width)
     if out:
         written = {"treated": members.treated, "score": expit(members.logit), "weight": weights}
         write_scores(out, source, id, members.positions(), written)
     return result
 
 
+def _pair(
+    treated: Points, controls: Points, method: str, replacement: bool, width: float | None
+) -> tuple[Pairing, dict[str, Any]]:
+    """The matches, and what to report about them. `width` is the caliper or the bandwidth."""
+    if method == "ipw":
+        return pairings.odds(treated, controls), {}
+    if method == "kernel" and width:
+        return pairings.kernel(treated, controls, width), {"bandwidth": width}
+    wanted, offered = treated.sizes.sum(), controls.sizes.sum()
+    require(
+        replacement or width or offered >= wanted,
+        f"no controls are left: {wanted:,} treated members cannot each have one of {offered:,} controls. "
+        "Match with replacement, or within a caliper",
+    )
+    pairing = (pairings.nearest if replacement else pairings.greedy)(treated, controls, width)
+    return pairing, {"caliper": width, "widest_pair": pairing.widest}
+
+
 def _analyse(
-    members: Members, outcome: str, method: str, replacement: bool, caliper: float, bandwidth: float | None
+    members: Members, outcome: str, method: str, replacement: bool, width: float | None
 ) -> tuple[Result, np.ndarray]:
+    """The result, and each member's weight."""
     y, logit = members.y, members.logit
     require(np.ptp(y), f"{outcome!r} has the same value on every row")
     ones, zeros = (
         rows[np.argsort(logit[rows])] for rows in map(np.flatnonzero, (members.treated, ~members.treated))
     )
     centre = y.mean()
-    y1, y0 = y[ones] - centre, y[zeros] - centre
-    treated, controls = pairings.points(logit[ones], y1), pairings.points(logit[zeros], y0)
+    treated, controls = (pairings.points(logit[rows], y[rows] - centre) for rows in (ones, zeros))
     alone = stranded(treated, controls)
-    details: dict[str, Any] = {"estimator": method}
-    if method == "ipw":
-        pairing = pairings.odds(treated, controls)
-        details |= _population_effects(logit, members.treated, y)
-    elif method == "kernel":
-        details["bandwidth"] = bandwidth or BANDWIDTH * min(1, (1000 / len(y)) ** (1 / 3))
-        pairing = pairings.kernel(treated, controls, details["bandwidth"])
-    else:
-        reach = _reach(caliper, logit) if method == "caliper" else None
-        require(
-            replacement or reach or len(zeros) >= len(ones),
-            f"no controls are left: {len(ones):,} treated members cannot each have one of {len(zeros):,} controls. "
-            "Match with replacement, or within a caliper",
-        )
-        pairing = (pairings.nearest if replacement else pairings.greedy)(treated, controls, reach)
-        details |= {"caliper": reach, "widest_pair": pairing.widest}
-
+    pairing, details = _pair(treated, controls, method, replacement, width)
     w1, w0 = treated.per_member(pairing.treated), controls.per_member(pairing.controls)
     matched = round(w1.sum())
     require(
         matched >= 2,
         f"no overlap: {matched} of {len(ones):,} treated members found a control, and two are needed",
     )
-    effect = (w1 @ y1 - w0 @ y0) / matched
+    effect = (w1 @ treated.y - w0 @ controls.y) / matched
     effective = matched**2 / (w0 @ w0)
     if method == "ipw":
-        r1, r0 = y1, y0 - w0 @ y0 / matched
+        r1, r0, bias = treated.y, controls.y - w0 @ controls.y / matched, 0.0
+        details |= _population_effects(logit, members.treated, y)
     else:
-        r1, r0 = untreated_residuals(treated, controls, y1, y0, exact=method != "kernel")
-    r1 = r1 - w1 @ r1 / matched
+        r1, r0, bias = untreated_residuals(treated, controls, pairing, exact=method != "kernel")
 
-    # Rows: the controls, the weights signed by arm, and each member's share of the error.
-    columns = np.empty((3, len(y)))
+    # Rows: who is a control, the weights signed by arm, and the controls' weighted residuals.
+    columns = np.zeros((3, len(y)))
     columns[0] = ~members.treated
-    columns[1, ones], columns[1, zeros] = w1, -w0
-    columns[2, ones], columns[2, zeros] = 0, w0 * r0
+    columns[1, ones], columns[1, zeros], columns[2, zeros] = w1, -w0, w0 * r0
     moments = members.moments(columns)
     scores = -columns[2]
-    scores[ones] = w1 * r1 * math.sqrt(matched / (matched - 1))
+    scores[ones] = w1 * (r1 - w1 @ r1 / matched) * math.sqrt(matched / (matched - 1))
     if members.covariance is not None:
         # A fitted score also corrects chance imbalance, which takes out noise (Abadie and Imbens, 2016).
         scores -= (members.treated - expit(logit)) * members.project(members.covariance @ moments.weighted[2])
-    found = estimate(effect, math.sqrt(scores @ scores) / matched, _df(scores, min(matched, effective)))
-    details["interval_se"] = found.se
+    details["interval_se"] = math.hypot(math.sqrt(scores @ scores) / matched, bias)
+    found = estimate(effect, details["interval_se"], degrees_of_freedom(scores, min(matched, effective)))
     if pairing.expected is not None:
-        found = replace(found, se=abadie_imbens(treated, controls, pairing, y1, y0, effect))
+        found = replace(found, se=abadie_imbens(treated, controls, pairing, effect))
 
     mean = moments.treated / len(ones)
     gaps = np.array([mean - moments.weighted[0] / len(zeros), moments.weighted[1] / matched])
@@ -142,7 +149,7 @@ def _analyse(
             f"{unmatched:,} of {len(ones):,} treated members are unmatched; the effect is for the others."
         )
     trimmed = method in ("caliper", "kernel")
-    raw = y1.mean() - y0.mean()
+    raw = treated.y.mean() - controls.y.mean()
     how = method + " without replacement" * (not replacement)
     result = conclude(
         "match",
@@ -154,6 +161,7 @@ def _analyse(
         ],
         notes=notes,
         details={
+            "estimator": method,
             **details,
             "raw_difference": raw,
             "treated": len(ones),
@@ -178,13 +186,6 @@ def _reach(caliper: float, logit: np.ndarray) -> float:
     """Members whom the model is sure about have logits without bound, which must not widen the caliper."""
     doubtful = logit[np.abs(logit) < 12]
     return max(caliper * (doubtful if len(doubtful) > 1 else logit).std(ddof=1), pairings.TIE)
-
-
-def _df(scores: np.ndarray, members: float) -> float:
-    """Satterthwaite's count of the terms that a sum of squares really rests on."""
-    squares = scores**2
-    heavy = 3 * squares.sum() ** 2 / (squares @ squares) if squares.any() else members
-    return max(min(heavy, 2 * members - 2), 1)
 
 
 def _population_effects(logit: np.ndarray, treated: np.ndarray, y: np.ndarray) -> dict[str, float]:

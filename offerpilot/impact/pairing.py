@@ -20,6 +20,7 @@ class Points:
     score: np.ndarray
     sizes: np.ndarray
     totals: np.ndarray
+    y: np.ndarray  # Every member's outcome, in the same order.
 
     def per_member(self, values: np.ndarray) -> np.ndarray:
         return values if len(self.sizes) == self.sizes.sum() else np.repeat(values, self.sizes)
@@ -29,7 +30,7 @@ def points(logit: np.ndarray, y: np.ndarray) -> Points:
     """`logit` must be sorted."""
     starts = np.flatnonzero(np.diff(logit, prepend=-np.inf) > TIE)
     return Points(
-        logit[starts], expit(logit[starts]), np.diff(starts, append=len(logit)), np.add.reduceat(y, starts)
+        logit[starts], expit(logit[starts]), np.diff(starts, append=len(logit)), np.add.reduceat(y, starts), y
     )
 
 

@@ -34,6 +34,7 @@ class Spec:
     covariates: list[str]
     categorical: list[str]
     score: str | None
+    control: object
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Part:
     def read(cls, spec: Spec, source: Source) -> "Part":
         numbers = [spec.outcome, *filter(None, [spec.score])]
         columns, covariates = read_with_covariates(
-            open_table(source), spec.covariates, spec.categorical, numbers, [spec.treatment]
+            open_table(source), spec.covariates, spec.categorical, numbers, [spec.treatment], spec.control
         )
         arms = columns.labels[spec.treatment]
         keep, lost = complete_rows({spec.treatment: arms, **columns.numbers, **covariates})
@@ -75,7 +76,7 @@ class Moments:
 class Members:
     """Everyone's treatment, outcome and score, in the order of the partitions."""
 
-    def __init__(self, source: Source, spec: Spec, control: object, scheduler: str | None) -> None:
+    def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
         self._spec, self._scheduler = spec, scheduler
         self._parts: Sequence[Any] = partitions(source) if scheduler else [Part.read(spec, source)]
         designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
@@ -85,7 +86,7 @@ class Members:
         }
         self.notes = dropped_notes(self.lost, self.rows)
         self.design = Design.merged(designs)
-        self._levels = treated_levels(sorted(set().union(*levels)), spec.treatment, control)
+        self._levels = treated_levels(sorted(set().union(*levels)), spec.treatment, spec.control)
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
         self._kept = [(part.rows, part.keep) for part in parts]
@@ -99,7 +100,7 @@ class Members:
         if spec.score:
             score = _joined([part.score for part in parts])
             require(
-                0 < score.min() and score.max() < 1,
+                score.min() > 0 and score.max() < 1,
                 f"the scores in {spec.score!r} must lie strictly between 0 and 1",
             )
             self.logit = np.log(score / (1 - score))

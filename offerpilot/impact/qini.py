@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from offerpilot.impact.contrast import Arm, contrast
+from offerpilot.impact.contrast import Measures, contrast
 from offerpilot.impact.inference import Estimate, estimate
 from offerpilot.impact.result import Rows
 
@@ -48,7 +48,7 @@ def difference(treated: np.ndarray, y: np.ndarray) -> Estimate | None:
     """None where an arm has under two members."""
     if not 2 <= np.count_nonzero(treated) <= len(y) - 2:
         return None
-    found = contrast(Arm(y[~treated]), Arm(y[treated]))
+    found = contrast(Measures(y), np.flatnonzero(~treated), np.flatnonzero(treated))
     return estimate(found.effect, found.se(), found.df)
 
 

@@ -2,23 +2,27 @@
 
 import math
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from offerpilot.archive import is_archive, read_settings
 from offerpilot.errors import InputError
 from offerpilot.impact.columns import indicator, require
 from offerpilot.impact.comparisons import (
+    ALWAYS_VALID,
     PLANNED_SIZE,
     comparison,
     lift_text,
     sample_ratio,
     sample_ratio_check,
 )
-from offerpilot.impact.contrast import Arm, contrast
+from offerpilot.impact.contrast import Measures, contrast
 from offerpilot.impact.inference import Estimate
 from offerpilot.impact.result import Check, Result, Rows, Shown, conclude, describe
-from offerpilot.tables import Source, open_table
+from offerpilot.tables import Columns, Source, open_table
 from offerpilot.text import number
 
 MIN_BUYERS = 20
@@ -31,51 +35,32 @@ def rollout(
 
     Members are compared only within a stage, the sessions served at one treated share, so a ramp
     cannot pass off a change in demand as a lift. Intervals hold however often you look. `floor` is
-    the least acceptable PPP, and `tolerance` the share of revenue you would give up to hold it.
+    the least acceptable PPP (an archive knows its own), and `tolerance` the share of revenue you would give up to hold it.
     """
     require(0 <= tolerance < 1, "tolerance is a share of revenue, from 0 to under 1")
     require(floor is None or floor > 0, "floor must be positive")
+    if floor is None and isinstance(source, str | PathLike) and is_archive(source):
+        floor = read_settings(Path(source)).floor
     table = open_table(source)
     columns = table.read(
         ["share", "revenue", "quantity", *["settled"] * table.has("settled")], ["group", "member_id"]
     )
-    share, revenue, quantity = (columns.numbers[name] for name in ("share", "revenue", "quantity"))
-    arms, ids = columns.labels["group"], columns.labels["member_id"]
-    bandit, split = indicator(arms, ["bandit"]), (share > 0) & (share < 1)
-    require(split.any(), "no session was served under a split; start one with, say, `offerpilot rollout 10%`")
-    # Purchases are reported sooner than declines expire, so the newest finished sessions flatter both arms.
-    settled = np.isfinite(revenue + quantity) & (columns.numbers.get("settled", 1) == 1)
-    known = (arms.codes >= 0) & np.isfinite(share)
-    left_out = {
-        "whose arm is unknown": ~known,
-        "served while everyone was in one arm": known & ~split,
-        "too recent to have settled": known & split & ~settled,
-    }
-    notes = [f"Left out {rows.sum():,} sessions {why}." for why, rows in left_out.items() if rows.any()]
-    split &= known & settled
-    require(split.any(), "too early to compare the arms: no session of the split has settled yet")
-    member = np.where(ids.codes >= 0, ids.codes, len(ids.levels) + np.arange(columns.rows))[split]
-    if anonymous := np.count_nonzero(member >= len(ids.levels)):
-        notes.append(f"{anonymous:,} sessions have no member id, and each counts as a member.")
-
-    # One row for each member and stage. A ramp moves some members from control to the bandit.
-    shares, stage = np.unique(share[split], return_inverse=True)
-    keys, row = np.unique((member * len(shares) + stage) * 2 + bandit[split], return_inverse=True)
-    sums = (np.bincount(row, values[split]) for values in (revenue, quantity))
-    everyone = Arm(*sums, strata=keys // 2 % len(shares), clusters=keys // 2 // len(shares))
-    groups = everyone.take(keys % 2 == 0), everyone.take(keys % 2 == 1)
-    stages = _stages(shares, groups)
+    bandit = indicator(columns.labels["group"], ["bandit"])
+    split, notes = _comparable(columns)
+    shares, members, groups = _by_member(columns, split, bandit)
+    revenue, quantity = columns.numbers["revenue"], columns.numbers["quantity"]
+    stages = _stages(shares, [members.take(rows) for rows in groups])
     counts = np.array([[row["control_members"], row["bandit_members"]] for row in stages])
     try:
-        money = contrast(*(replace(group, per=None) for group in groups), by_precision=True)
+        money = contrast(replace(members, per=None), groups[0], groups[1], by_precision=True)
     except InputError as error:
         raise InputError(f"too early to compare the arms: {error}") from None
     found, lift = comparison(money, planned_size)
     comparisons = [{"arm": "bandit", "outcome": "revenue per member", **lift}]
-    buyers = min(np.count_nonzero(group.y) for group in groups)
+    buyers = min(np.count_nonzero(members.y[rows]) for rows in groups)
     ppp: dict[str, float] = dict.fromkeys(("control", "bandit"), math.nan)
     try:
-        prices = contrast(*groups, by_precision=True)
+        prices = contrast(members, groups[0], groups[1], by_precision=True)
     except InputError:
         notes.append("An arm has sold nothing, so it has no PPP.")
     else:
@@ -95,9 +80,7 @@ def rollout(
             notes.append(
                 "The control is under the floor, so it earns its revenue at prices the bandit may not offer."
             )
-    reading = (
-        f"{advice.capitalize()}: {why} {describe(found, 'The effect on revenue per member')}{lift_text(lift)}"
-    )
+    reading = f"{advice.capitalize()}: {why} {describe(found, 'The effect on revenue per member')}{lift_text(lift)} {ALWAYS_VALID}"
     return conclude(
         "rollout",
         "Rollout: the bandit against the baseline offer",
@@ -115,7 +98,7 @@ def rollout(
         },
         shown=[
             Shown(
-                "Both arms, stages weighted alike",
+                "Both arms, compared within stages",
                 comparisons,
                 ("outcome", "control_mean", "treated_mean", "effect", "low", "high", "lift"),
             ),
@@ -126,7 +109,43 @@ def rollout(
     )
 
 
-def _stages(shares: np.ndarray, groups: tuple[Arm, Arm]) -> Rows:
+def _comparable(columns: Columns) -> tuple[np.ndarray, list[str]]:
+    """The sessions that can be compared, and notes that count the rest."""
+    share = columns.numbers["share"]
+    split = (share > 0) & (share < 1)
+    require(split.any(), "no session was served under a split; start one with, say, `offerpilot rollout 10%`")
+    # Purchases are reported sooner than declines expire, so the newest finished sessions flatter both arms.
+    settled = np.isfinite(columns.numbers["revenue"] + columns.numbers["quantity"])
+    settled &= columns.numbers.get("settled", 1) == 1
+    known = (columns.labels["group"].codes >= 0) & np.isfinite(share)
+    left_out = {
+        "whose arm is unknown": ~known,
+        "served while everyone was in one arm": known & ~split,
+        "too recent to have settled": known & split & ~settled,
+    }
+    notes = [f"Left out {rows.sum():,} sessions {why}." for why, rows in left_out.items() if rows.any()]
+    split &= known & settled
+    require(split.any(), "too early to compare the arms: no session of the split has settled yet")
+    if anonymous := np.count_nonzero(split & (columns.labels["member_id"].codes < 0)):
+        notes.append(f"{anonymous:,} sessions have no member id, and each counts as a member.")
+    return split, notes
+
+
+def _by_member(
+    columns: Columns, split: np.ndarray, bandit: np.ndarray
+) -> tuple[np.ndarray, Measures, list[np.ndarray]]:
+    """The stages' shares, a row for each member and stage, and each arm's rows. A ramp moves some members."""
+    ids = columns.labels["member_id"]
+    member = np.where(ids.codes >= 0, ids.codes, len(ids.levels) + np.arange(columns.rows))[split]
+    shares = np.unique(columns.numbers["share"][split])
+    stage = np.searchsorted(shares, columns.numbers["share"][split])
+    keys, row = np.unique((member * len(shares) + stage) * 2 + bandit[split], return_inverse=True)
+    revenue, quantity = (np.bincount(row, columns.numbers[name][split]) for name in ("revenue", "quantity"))
+    members = Measures(revenue, quantity, strata=keys // 2 % len(shares), clusters=keys // 2 // len(shares))
+    return shares, members, [np.flatnonzero(keys % 2 == arm) for arm in (0, 1)]
+
+
+def _stages(shares: np.ndarray, groups: list[Measures]) -> Rows:
     columns: dict[str, Any] = {"share": shares}
     for name, group in zip(("control", "bandit"), groups, strict=True):
         count, total = (np.bincount(group.strata, values, len(shares)) for values in (None, group.y))  # type: ignore[arg-type]

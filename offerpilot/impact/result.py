@@ -36,7 +36,10 @@ class Shown:
 
     def table(self) -> list[list[Any]]:
         keys = self.columns or list(self.rows[0])
-        return [[key.replace("_", " ") for key in keys], *([row[key] for key in keys] for row in self.rows)]
+        return [
+            [key.replace("_", " ") for key in keys],
+            *([_shown(key, row[key]) for key in keys] for row in self.rows),
+        ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,8 +146,14 @@ def describe(found: Estimate, subject: str, p_value: float | None = None) -> str
     return f"{subject} is {number(found.effect)} (95% interval {found.interval}, {p}). {meaning}"
 
 
+def _shown(key: str, value: Any) -> Any:
+    if key.startswith("p_"):
+        return f"{value:.2g}"
+    return f"{value:+.1%}" if key == "lift" and math.isfinite(value) else value
+
+
 def _wrap(text: str) -> str:
-    return textwrap.fill(cell(text), 100)
+    return textwrap.fill(cell(text), 100, break_on_hyphens=False)
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from offerpilot.errors import InputError
 from offerpilot.impact.columns import require
-from offerpilot.impact.contrast import Arm, contrast
+from offerpilot.impact.contrast import Measures, contrast
 from offerpilot.impact.inference import estimate, p_text
 from offerpilot.impact.result import Check
 
@@ -41,11 +41,10 @@ def blocks(arms: np.ndarray, periods: np.ndarray, markets: np.ndarray, washout: 
     return Blocks(clusters[block], (age >= washout)[block], earlier[block])
 
 
-def carry_over(y: np.ndarray, treated: np.ndarray, was_treated: np.ndarray, clusters: np.ndarray) -> Check:
-    """Whether the earlier period's arm still moves the outcome, given the present one."""
-    rows = Arm(y, x=treated[None].astype(float), clusters=clusters)
+def carry_over(measures: Measures, after_control: np.ndarray, after_treated: np.ndarray) -> Check:
+    """Whether the earlier period's arm still moves the outcome, with the present arm as the covariate."""
     try:
-        lag = contrast(rows.take(~was_treated), rows.take(was_treated))
+        lag = contrast(measures, after_control, after_treated)
     except InputError:
         return Check("Carry-over", None, "The order of the arms leaves no way to test it.")
     p_value = estimate(lag.effect, lag.se(), lag.df).p_value

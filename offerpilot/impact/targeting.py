@@ -55,7 +55,7 @@ def uplift(
     require(seed >= 0, "seed cannot be negative")
     numbers = [outcome, *filter(None, [score])]
     columns, known = read_with_covariates(
-        open_table(source), as_names(covariates), as_names(categorical), numbers, [group]
+        open_table(source), as_names(covariates), as_names(categorical), numbers, [group], control
     )
     arms = columns.labels[group]
     base = find_level(arms.levels, control, group)

@@ -84,6 +84,9 @@ def value(
         reach = se * (lift[2] - lift[1]) / 2 / lift_se
     found = replace(estimate(middle, reach / Z), effect=net, se=se)
     even = (baseline * charge + fixed_cost / members) / (margin - charge) if margin > charge else None
+    notes = [str(warning) for warning in source.get("warnings") or ()]
+    if baseline_se and charge:
+        notes.append("The interval also allows for error in the baseline, which the table holds fixed.")
     trusted = source.get("verdict") != "unreliable"
     text = "The net value is only as sound as the effect behind it" + (
         "." if trusted else ", which failed a check."
@@ -93,7 +96,7 @@ def value(
         "Net incremental value",
         found,
         checks=[Check("Sound effect", None if "verdict" not in source else trusted, text)],
-        notes=[str(warning) for warning in source.get("warnings") or ()],
+        notes=notes,
         details={"break_even_effect": even, "cases": cases},
         shown=[Shown("At the effect and at each end of its interval", cases)],
         reading=_reading(found, even),
