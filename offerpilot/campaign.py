@@ -194,6 +194,11 @@ class Campaign(Section):
         floor, dearest = self.pricing.floor, max(self.exact_prices)
         if dearest < self.exact_floor:
             raise ValueError(f"floor {floor:g} is impossible: the dearest offer costs {max(self.prices):g}")
+        if any(self.escrows) and not rules.window_risk:
+            raise ValueError(
+                "window_risk 0 is impossible with an offer under the floor: after one sale of it, "
+                "the rest of the window may all decline"
+            )
         if dearest == self.exact_floor and any(self.escrows) and self.min_count:
             raise ValueError(
                 f"floor {floor:g} is impossible with min_share {rules.min_share:g}: "

@@ -10,17 +10,16 @@ Both read the same design row for a session and an offer:
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from offerpilot.models.posterior import Posterior
 
 STEP = 64  # rows per Newton step
-LOGIT_LIMIT = 20.0
+LOG_LIMIT = 30.0  # keeps every exponential finite
 
 # Per kind of term: prior mean, prior sd, variance gained per session, and prior odds of being nil.
 # The level drifts fastest: demand does, and an error in it shifts every offer alike and so costs little.
 PURCHASE_TERMS = {
-    "level": (0.0, 1.0, 1.5e-4, 0),
+    "level": (0.0, 1.0, 2e-4, 0),
     "scores": ((1.0, 0.0), (0.3, 0.1), 2e-8, 0),
     "traits": (0.0, 0.5, 2e-8, 1),
     "bends": (0.0, 0.3, 1e-8, 2),
@@ -41,6 +40,11 @@ QUANTITY_TERMS = {
     "trees by offer": (0.0, (0.001, 0.5), 1e-8, 3),
     "offers": (0.0, 0.05, 1e-9, 10),
 }
+
+
+def chance(logits: np.ndarray) -> np.ndarray:
+    """The logistic function; several times faster than SciPy's on a batch of draws."""
+    return 1 / (1 + np.exp(np.minimum(-logits, LOG_LIMIT)))
 
 
 def design(scores: np.ndarray, traits: np.ndarray, depths: np.ndarray) -> np.ndarray:
@@ -86,7 +90,7 @@ class Beliefs:
             _prior(PURCHASE_TERMS, centre[0], traits, offers),
             _prior(QUANTITY_TERMS, centre[1], traits, offers),
             dispersion,
-            float(expit(centre[0]) * np.exp(centre[1])),
+            float(chance(centre[0]) * np.exp(centre[1])),
         )
 
     def pruned(self) -> "Beliefs":
@@ -94,11 +98,11 @@ class Beliefs:
         return replace(self, purchase=self.purchase.pruned(), quantity=self.quantity.pruned())
 
     def conversion(self, rows: np.ndarray) -> np.ndarray:
-        return expit((rows @ self.purchase.mean).clip(-LOGIT_LIMIT, LOGIT_LIMIT))
+        return chance(rows @ self.purchase.mean)
 
     def size(self, rows: np.ndarray) -> np.ndarray:
         """Expected quantity given a purchase, before the campaign's cap."""
-        return np.exp((rows @ self.quantity.mean).clip(-LOGIT_LIMIT, 30))
+        return np.exp((rows @ self.quantity.mean).clip(-LOG_LIMIT, LOG_LIMIT))
 
     def learn(self, rows: np.ndarray, quantity: np.ndarray, *, late: bool = False) -> "Beliefs":
         """Beliefs after these sessions, given the design row of the offer that each was shown.
@@ -117,8 +121,8 @@ class Beliefs:
         bought = quantity > 0
         # A logistic model's curvature ignores the outcome, so turning a decline into a purchase adds 1
         # to its gradient and nothing else.
-        chance = np.zeros(len(rows)) if late else self.conversion(rows)
-        purchase = self.purchase.aged(count).updated(rows, bought - chance, chance * (1 - chance))
+        likely = np.zeros(len(rows)) if late else self.conversion(rows)
+        purchase = self.purchase.aged(count).updated(rows, bought - likely, likely * (1 - likely))
         amount = self.quantity.aged(count)
         if bought.any():
             # Gamma quasi-likelihood. The larger of the expected and observed curvature damps the step

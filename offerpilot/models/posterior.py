@@ -7,7 +7,10 @@ import numpy as np
 from scipy.linalg.lapack import dposv, dpotrf
 
 
-Q = dict(width=0.3, z2=8, boost=1e-3, memory=2000)
+# A weight whose recent travel is beyond about 2.8 standard deviations is taken to be changing.
+TRAVEL_MEMORY = 2_000  # sessions
+SURPRISE = 8.0  # squared standard deviations
+CATCH_UP = 1e-3  # share of its variance that it gains per session, for each unit past SURPRISE
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,11 @@ class Posterior:
 
     def aged(self, sessions: int) -> "Posterior":
         """Let the weights drift, and faster where one has moved further than chance explains."""
-        surprise = np.maximum(self.travel**2 / (self.chance + 1e-30) - Q["z2"], 0)
+        surprise = np.maximum(self.travel**2 / (self.chance + 1e-30) - SURPRISE, 0)
         variance = self.covariance.diagonal()
-        gain = sessions * (self.drift + surprise * variance * Q["boost"])
+        gain = sessions * (self.drift + surprise * variance * CATCH_UP)
         covariance = self.covariance + np.diag(np.minimum(gain, np.maximum(self.ceiling - variance, 0)))
-        keep = math.exp(-sessions / Q["memory"])
+        keep = math.exp(-sessions / TRAVEL_MEMORY)
         return replace(self, covariance=covariance, travel=self.travel * keep, chance=self.chance * keep**2)
 
     def pruned(self) -> "Posterior":
@@ -56,10 +59,12 @@ class Posterior:
         covariance = (covariance + covariance.T) / 2
         step = covariance @ (gradient @ design)
         chance = self.chance + self.covariance.diagonal() - covariance.diagonal()
-        return replace(self, mean=self.mean + step, covariance=covariance, travel=self.travel + step, chance=chance)
+        return replace(
+            self, mean=self.mean + step, covariance=covariance, travel=self.travel + step, chance=chance
+        )
 
-    def draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """[weights, count] draws, in mirrored pairs so that they average to the mean."""
+    def draws(self, rng: np.random.Generator, count: int, width: float) -> np.ndarray:
+        """[weights, count] draws, `width` times as spread as the belief, in pairs around its mean."""
         root = dpotrf(self.covariance, lower=True)[0]
-        noise = Q['width'] * root @ rng.standard_normal((len(self.mean), count // 2))
+        noise = width * root @ rng.standard_normal((len(self.mean), count // 2))
         return self.mean[:, None] + np.hstack([noise, -noise])

@@ -146,7 +146,8 @@ def _warnings(campaign: Campaign, log: Log) -> list[str]:
     if not len(log):
         return ["there is no history, so this model starts cold; train again once the archive has purchases"]
     buyers = np.bincount(log.offer[log.quantity > 0], minlength=len(campaign.offers))
-    warnings = [
+    warnings = list(log.notes)
+    warnings += [
         f"offer {name} has {count} buyers, so its predictions lean on the other offers until it is served"
         for name, count in zip(campaign.offer_ids, buyers, strict=True)
         if count < MIN_BUYERS

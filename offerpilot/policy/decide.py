@@ -1,18 +1,18 @@
 """Choose an offer: escrow, usage floor, guardrail, then Thompson Sampling among the offers left."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from offerpilot.models.layer import Beliefs
-from offerpilot.models.model import BAND_WEIGHTS, Model
+from offerpilot.models.model import Model
 from offerpilot.policy.books import Books
 from offerpilot.policy.risk import penalty
+from offerpilot.policy.scoring import DRAWS, Scorer
 from offerpilot.policy.usage import Usage
 
-DRAWS = 32
 EXPLORATION = 0.01  # shared evenly by the offers left, so that a log can be evaluated later
 USAGE_MARGIN = 3  # decisions of notice before a deadline, so one ineligible session does not miss it
 REASONS = ("thompson", "guardrail", "escrow", "usage_floor", "repeat")
@@ -41,15 +41,12 @@ class Policy:
     def __init__(self, model: Model, beliefs: Beliefs | None = None, seed: int | None = None) -> None:
         self.model, self.campaign = model, model.campaign
         self.rng = np.random.default_rng(seed)
-        self.everything = range(len(self.campaign.offers))
-        self.prices = np.array(self.campaign.exact_prices, float)
-        self.margins = self.prices - self.campaign.exact_floor
-        self.escrows = np.array(self.campaign.escrows, float)
+        self.escrows = self.campaign.escrows
+        self.everything = range(len(self.escrows))
         self.believe(beliefs or model.beliefs)
 
     def believe(self, beliefs: Beliefs) -> None:
-        self.beliefs, self.acting = beliefs, beliefs.pruned()
-        self.draws = self.acting.purchase.draws(self.rng, DRAWS)
+        self.beliefs, self.scorer = beliefs, Scorer(self.model, beliefs, self.rng)
 
     def decide(
         self,
@@ -66,70 +63,34 @@ class Policy:
         allows none of a session's eligible offers; nothing is entered for it.
         """
         sessions = sessions or [Session()] * len(design)
-        lam, theta, rent = self._penalties(books, sessions)
-        chances, bands = self._beliefs_about(design)
-        conversion, size = chances.sum(2) / DRAWS, bands @ BAND_WEIGHTS
-        quantity = conversion * size
-        # A buyer's risk-adjusted slack, (1 - E exp(-theta g)) / theta, weighs a large loss more than its mean.
-        slack = bands * self.margins[:, None]
-        adjusted = -(np.expm1(-theta[:, None, None] * slack) @ BAND_WEIGHTS) / theta[:, None]
-        scores = chances * (size * self.prices + lam[:, None] * adjusted)[:, :, None]
-        typical = self.beliefs.demand * (self.prices.max() + lam * (self.prices.max() - self.prices.min()))
-        scores -= (typical * rent)[:, None, None] * self.escrows[:, None]
-        expected = np.floor(quantity * self.margins).astype(np.int64)
-
+        valuations = self.scorer.value(design, self._penalties(books, sessions))
+        lucks = self.rng.random(len(sessions)).tolist()
         decisions: list[Decision | None] = []
-        tables = (
-            conversion,
-            quantity,
-            expected,
-            conversion * adjusted,
-            lam,
-            typical,
-            self.rng.random(len(lam)),
-        )
-        for session, score, *row in zip(sessions, scores, *(table.tolist() for table in tables), strict=True):
-            chance, units, gains, risks, price, scale, luck = row
+        for session, luck, valuation in zip(sessions, lucks, valuations, strict=True):
+            scores, typical, lam, chances, units, gains, risks = valuation
             scopes = (books,) if session.segment is None else (books, session.segment)
             waits = usage.waits()
             left, reason = self._narrow(session, scopes, usage, waits, gains, lag)
             if not left:
                 decisions.append(None)
                 continue
-            probabilities = _thompson(score, usage.prices(waits, scale), left)
+            probabilities = _thompson(scores, usage.prices(waits, typical), left)
             offer = _sample(probabilities, left, luck)
             usage.record(offer)
             for scope in scopes:
-                scope.open(self.campaign.escrows[offer], gains[offer], risks[offer])
-            decisions.append(
-                Decision(
-                    offer,
-                    probabilities,
-                    reason,
-                    chance[offer],
-                    units[offer],
-                    gains[offer],
-                    risks[offer],
-                    price,
-                )
-            )
+                scope.open(self.escrows[offer], gains[offer], risks[offer])
+            outlook = chances[offer], units[offer], gains[offer], risks[offer]
+            decisions.append(Decision(offer, probabilities, reason, *outlook, lam))
         return decisions
 
-    def _beliefs_about(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sampled chances of a purchase [sessions, offers, draws], and quantities [sessions, offers, bands]."""
-        logits = design.reshape(-1, design.shape[2]) @ self.draws
-        return expit(logits).reshape(*design.shape[:2], DRAWS), self.model.quantities(
-            self.acting.size(design)
-        )
-
-    def _penalties(self, books: Books, sessions: Sequence[Session]) -> tuple[np.ndarray, ...]:
-        """Lambda and theta per session: those of its segment or of the campaign, whichever is under more strain."""
-        found = {id(None): penalty(self.campaign, books)}
-        for session in sessions:
-            if session.segment is not None and id(session.segment) not in found:
-                found[id(session.segment)] = max(penalty(self.campaign, session.segment), found[id(None)])
-        lam, theta, rent = np.array([found[id(session.segment)] for session in sessions]).T
-        return lam, np.maximum(theta, 1e-30), rent
+    def _penalties(self, books: Books, sessions: Sequence[Session]) -> np.ndarray:
+        """Each session's `Penalty`: its segment's or the campaign's, whichever has the higher lambda."""
+        overall = penalty(self.campaign, books)
+        segments = {id(session.segment): session.segment for session in sessions if session.segment}
+        if not segments:
+            return np.full((len(sessions), len(overall)), overall)
+        found = {key: max(penalty(self.campaign, segment), overall) for key, segment in segments.items()}
+        return np.array([found.get(id(session.segment), overall) for session in sessions])
 
     def _narrow(
         self,
@@ -141,22 +102,23 @@ class Policy:
         lag: int,
     ) -> tuple[list[int], str]:
         """The offers that the layers leave, and the last layer that took any away."""
-        escrows = self.campaign.escrows
+        free = headroom = math.inf
+        for scope in scopes:
+            free, headroom = min(free, scope.slack - scope.escrow), min(headroom, scope.headroom())
         eligible = self.everything if session.eligible is None else session.eligible
-        free = min([scope.slack - scope.escrow for scope in scopes])
-        # P1. An offer at its deadline may use the last of the slack; the rest leave some to other workers.
-        affordable = [
-            offer
-            for offer in eligible
-            if not escrows[offer]
-            or escrows[offer] * (1 if 0 <= waits[offer] <= lag else 1 + lag // 2) <= free
-        ]
-        # P2.
-        headroom = min([scope.headroom() for scope in scopes])
-        guarded = [offer for offer in affordable if not escrows[offer] or headroom + gains[offer] >= 0]
+        affordable, guarded = [], []
+        for offer in eligible:
+            escrow = self.escrows[offer]
+            # P1. An offer at its deadline may use the last of the slack; the rest leave some to other workers.
+            if escrow and escrow * (1 if 0 <= waits[offer] <= lag else 1 + lag // 2) > free:
+                continue
+            affordable.append(offer)
+            # P2.
+            if not escrow or headroom + gains[offer] >= 0:
+                guarded.append(offer)
         if session.held in guarded:
             return [session.held], "repeat"
-        # P4.
+        # P4, which overrides P2 but not P1.
         due = usage.due(waits, affordable, USAGE_MARGIN + lag)
         if due is not None:
             return [due], "usage_floor"
@@ -171,12 +133,14 @@ def _thompson(scores: np.ndarray, bonuses: list[float], left: list[int]) -> list
     if len(left) == 1:
         probabilities[left[0]] = 1.0
         return probabilities
-    shifts = [-np.inf] * len(bonuses)
+    if len(left) < len(bonuses):
+        allowed = set(left)
+        bonuses = [bonus if offer in allowed else -math.inf for offer, bonus in enumerate(bonuses)]
+    # There are at most 256 offers, so the winners fit in bytes, which are quick to count.
+    winners = bytes((scores + bonuses).argmax(1).tolist())
+    per_win, even = (1 - EXPLORATION) / DRAWS, EXPLORATION / len(left)
     for offer in left:
-        shifts[offer] = bonuses[offer]
-    wins = np.bincount((scores.T + shifts).argmax(1), minlength=len(shifts)).tolist()
-    for offer in left:
-        probabilities[offer] = (1 - EXPLORATION) * wins[offer] / DRAWS + EXPLORATION / len(left)
+        probabilities[offer] = per_win * winners.count(offer) + even
     return probabilities
 
 

@@ -14,8 +14,7 @@ import numpy as np
 from offerpilot.campaign import Campaign
 
 NO_OFFER = -1
-PRICE_AT_DEADLINE = 0.4  # in units of a typical session's score
-PRICE_HORIZON = 1.0  # the price falls e-fold over this many mean gaps between an offer's servings
+PRICE_AT_DEADLINE = 1.0  # in units of a typical session's score
 
 
 def opening_window(campaign: Campaign) -> np.ndarray:
@@ -30,7 +29,8 @@ class Usage:
         self.length, count = campaign.constraints.window, campaign.min_count
         self.position = position
         self.spare = self.length - count * len(campaign.offers)
-        self.horizon = PRICE_HORIZON * (self.spare / len(campaign.offers) + 1) / max(count, 1) * 4
+        # The bonus falls e-fold over this many decisions: fewer where the floors leave little room.
+        self.horizon = 3 * (self.spare / len(campaign.offers) + 1) / max(count, 1)
         # An offer that is short of its share starts out overdue.
         self.deadlines = [deque([position - 1] * count or [math.inf], count or 1) for _ in campaign.offers]
         self.active = count > 0
@@ -47,6 +47,8 @@ class Usage:
 
     def due(self, waits: Sequence[float], allowed: Sequence[int], margin: int) -> int | None:
         """The offer that must be served now, if any. Keeping one on time comes before one catching up."""
+        if min(waits) > margin:
+            return None
         margin = min(margin, self.spare // 2)
         pressing = [(waits[offer] < 0, waits[offer], offer) for offer in allowed if waits[offer] <= margin]
         return min(pressing)[2] if pressing else None

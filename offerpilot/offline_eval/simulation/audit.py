@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offerpilot.offline_eval.simulation.world import Population
+from offerpilot.policy.risk import window_sums
 
 
 @dataclass(frozen=True)
@@ -16,12 +17,6 @@ class Audit:
     breached: float  # share of windows with realised PPP under the floor; of the worst scope, with segments
     shares: list[float]
     warm_up: int  # the session from which every window gave every offer its share
-
-
-def window_sums(values: np.ndarray, window: int) -> np.ndarray:
-    """The total of each full window, along the first axis."""
-    totals = np.concatenate([np.zeros_like(values[:1]), values.cumsum(0)])
-    return totals[window:] - totals[:-window]
 
 
 def breach_rate(slack: np.ndarray, window: int) -> float:
