@@ -98,6 +98,7 @@ class Desk:
         """Take turns until `close` is called and nothing is left that can be booked."""
         while True:
             await self._turn()
+            await asyncio.sleep(0)  # the replies go out before the next batch is scored
             if self._visits or self._sales or (self.backlog.bookings and self.redis_up):
                 continue
             if self._closing:

@@ -5,14 +5,17 @@ import logging
 import secrets
 import struct
 from collections import defaultdict
+from dataclasses import replace
 from time import time
 from typing import NamedTuple
 
 import numpy as np
 
+from offerpilot.campaign import Campaign
 from offerpilot.models import bundle
 from offerpilot.models.layer import STEP, Beliefs
 from offerpilot.models.model import Model
+from offerpilot.policy.risk import Steering
 from offerpilot.service.ledger import Ledger, read_steering
 from offerpilot.service.status import record_history
 from offerpilot.service.store import StorageError, Store, within
@@ -75,11 +78,11 @@ class Learner:
         return bool(busy)
 
     async def _learn(self, model: Model, learned: bytes, lessons: list[Lesson]) -> None:
-        slack = defaultdict(list, campaign=[lesson.slack for lesson in lessons])
+        scopes = defaultdict(list, campaign=lessons)
         for lesson in lessons:
             if lesson.segment:
-                slack[lesson.segment].append(lesson.slack)
-        fields = [f"beliefs:{model.version}", *(f"steering:{scope}" for scope in slack)]
+                scopes[lesson.segment].append(lesson)
+        fields = [f"beliefs:{model.version}", *(f"steering:{scope}" for scope in scopes)]
         stored = await self.store.call(
             "HMGET", self.store.keys.state, *fields, deadline=within(TIMEOUT_SECONDS)
         )
@@ -87,14 +90,23 @@ class Learner:
             return
         beliefs, predicted, purchases = await _study(bundle.loads(Beliefs, stored[0]), model, lessons)
         states = [beliefs] + [
-            read_steering(steering).observe(model.campaign, np.array(values))
-            for steering, values in zip(stored[1:], slack.values(), strict=True)
+            _steer(read_steering(steering), model.campaign, own)
+            for steering, own in zip(stored[1:], scopes.values(), strict=True)
         ]
         updates = [part for pair in zip(fields, map(bundle.dumps, states), strict=True) for part in pair]
         counts = len(lessons), round(predicted * 1000), purchases
         await self.store.run(
             "learned", learned, secrets.token_hex(8), *counts, *updates, deadline=within(TIMEOUT_SECONDS)
         )
+
+
+def _steer(steering: Steering, campaign: Campaign, lessons: list[Lesson]) -> Steering:
+    # A late purchase is not one more session, so its slack joins that of the latest one.
+    recent = steering.recent.copy()
+    recent[-1:] += sum(lesson.slack for lesson in lessons if lesson.late)
+    steering = replace(steering, recent=recent)
+    slack = np.array([lesson.slack for lesson in lessons if not lesson.late])
+    return steering.observe(campaign, slack) if len(slack) else steering
 
 
 async def _study(beliefs: Beliefs, model: Model, lessons: list[Lesson]) -> tuple[Beliefs, float, int]:

@@ -1,10 +1,12 @@
 """A private, durable Redis for a server that was given none."""
 
 import fcntl
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -52,15 +54,37 @@ def redis_at(url: str | None, data_dir: str | PathLike[str] | None, *, share: bo
         with atomic_write(folder / "server.json") as draft:
             draft.write_bytes(orjson.dumps({"format": FORMAT, "server": maker, "url": url}))
         command = [program, "--port", "0", "--unixsocket", f"{private}/redis.sock", "--appendonly", "yes"]
-        command += ["--save", "", "--logfile", "redis.log", "--loglevel", "warning"]
+        command += ["--appendfsync", "no", "--save", "", "--logfile", "redis.log", "--loglevel", "warning"]
         # Redis inherits the lock, so no second one can open these files while it lives.
-        with Child("Redis", command, cwd=folder, pass_fds=[lock.fileno()]) as server:
+        with Child("Redis", command, cwd=folder, pass_fds=[lock.fileno()]) as server, _syncing(folder):
             with progress("Loading the books"):
                 while not _answers(url):
                     if server.deaths:
                         raise InputError(f"{program} did not start; see {folder / 'redis.log'}")
                     time.sleep(0.02)
             yield url
+
+
+@contextmanager
+def _syncing(folder: Path) -> Iterator[None]:
+    """Flush Redis's log to disk every second.
+
+    Its own `everysec` holds writes back in memory while a flush runs, where `kill -9` would lose them.
+    """
+    stopping = threading.Event()
+
+    def sync() -> None:
+        while not stopping.wait(1):
+            with suppress(OSError):  # a rewrite may remove the file
+                for path in folder.glob("appendonlydir/*.incr.aof"):
+                    with open(path, "rb") as log:
+                        os.fsync(log.fileno())
+
+    threading.Thread(target=sync, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopping.set()
 
 
 def _read_note(folder: Path) -> dict[str, str]:

@@ -83,7 +83,7 @@ class Settings(BaseModel):
         )
 
     def revised(self, **changes: Any) -> "Settings":
-        return Settings(**dict(self) | changes | {"revision": secrets.token_hex(8)})
+        return Settings.model_validate(dict(self) | changes | {"revision": secrets.token_hex(8)})
 
     def serving(self, campaign: Campaign, models: tuple[str, ...]) -> "Settings":
         retired = {key: terms for key, terms in self.offers.items() if key not in campaign.offer_ids}

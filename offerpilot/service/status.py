@@ -48,7 +48,7 @@ async def read_status(store: Store, *, segments: bool = True) -> dict[str, Any]:
         "slack": books.slack / campaign.scale,
         "escrow": books.escrow / campaign.scale,
         "reserve": (books.slack - books.escrow) / campaign.scale,
-        "lambda": float(penalty(campaign, books)[0]),
+        "lambda": float(penalty(campaign, books).lam),
         "offers": {
             offer_id: {
                 "price": terms.price,

@@ -6,6 +6,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 
+from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
@@ -78,7 +79,7 @@ class Store:
                 pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
                 self._connection = pool.make_connection()
             assert self._connection is not None
-            await self._connection.send_command(*command)
+            await self._connection.send_packed_command(pack_command(command), check_health=False)
             return await self._connection.read_response()
         except exceptions.NoScriptError:
             raise

@@ -31,4 +31,4 @@ end
 local news = batch.learned ~= learned
   and redis.call('HMGET', STATE, 'learned', 'beliefs:' .. terms.model, 'steering:' .. CAMPAIGN)
 local wait = #decided + #settled > 0 and replicated()
-return {wait, revision, decided, settled, position, snapshot(CAMPAIGN), usage().offers, segments, news}
+return {wait, revision, decided, settled, position, snapshot(CAMPAIGN), ring_bytes(usage().offers), segments, news}

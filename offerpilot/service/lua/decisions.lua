@@ -11,7 +11,7 @@ end
 local function guarded(d, scopes)
   if d.escrow == 0 or d.reason == 'usage_floor' then return true end
   for _, b in ipairs(scopes) do
-    local staying = b.window_expected - ring_get(b.expectations, '<d', b.position)
+    local staying = b.window_expected - ring_get(b.expectations, b.position)
     if math.min(staying, b.expected) + d.expected < 0 then return false end
   end
   return true
@@ -19,7 +19,7 @@ end
 
 -- False if the offer that leaves the window has no place to spare and could have been served.
 local function keeps_usage(d, scopes, overflow)
-  local leaving = ring_get(usage().offers, '<h', scopes[1].position) + 1
+  local leaving = ring_get(usage().offers, scopes[1].position) + 1
   local offer_id = terms.ids[leaving]
   if d.reason == 'repeat' or offer_id == d.offer or usage().counts[leaving] ~= terms.min_count then
     return true
@@ -29,9 +29,9 @@ end
 
 local function open_in(b, d)
   local position = b.position
-  b.window_expected = b.window_expected + d.expected - ring_get(b.expectations, '<d', position)
-  b.expectations = ring_set(b.expectations, '<d', position, d.expected)
-  b.risks = ring_set(b.risks, '<d', position, d.risk)
+  b.window_expected = b.window_expected + d.expected - ring_get(b.expectations, position)
+  ring_set(b.expectations, position, d.expected)
+  ring_set(b.risks, position, d.risk)
   b.position, b.escrow, b.expected, b.changed = position + 1, b.escrow + d.escrow, b.expected + d.expected, true
   return position
 end

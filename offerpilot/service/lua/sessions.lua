@@ -1,15 +1,20 @@
 -- A session's record, its member's open offers, and what closing it does to the books.
 local MAX_HOLDS = 8
+local EVENT_FORMAT = tostring(terms.event_format)
 
 -- `number` is its place in ARRIVALS, and `at` the time of the request that made it. `position` and
 -- `segment_position` are its places in the books. `quantity` is nil until an outcome is reported.
 local function read_session(id)
   local packed = redis.call('HGET', SESSIONS, id)
   if not packed then return nil end
-  local s = {id = id}
-  s.number, s.at, s.deadline, s.open, s.arm, s.offer, s.price, s.cap, s.escrow, s.answer, s.member,
-    s.position, s.segment, s.segment_position, s.quantity, s.revenue, s.lesson = cmsgpack.unpack(packed)
-  return s
+  local number, at, deadline, open, arm, offer, price, cap, escrow, answer, member,
+    position, segment, segment_position, quantity, revenue, lesson = cmsgpack.unpack(packed)
+  return {
+    id = id, number = number, at = at, deadline = deadline, open = open, arm = arm, offer = offer,
+    price = price, cap = cap, escrow = escrow, answer = answer, member = member, position = position,
+    segment = segment, segment_position = segment_position, quantity = quantity, revenue = revenue,
+    lesson = lesson,
+  }
 end
 
 local function write_session(s)
@@ -25,7 +30,7 @@ local function arrivals(number, limit)
 end
 
 local function emit(kind, data)
-  redis.call('XADD', EVENTS, '*', 'v', terms.event_format, 'kind', kind, 'data', data)
+  redis.call('XADD', EVENTS, '*', 'v', EVENT_FORMAT, 'kind', kind, 'data', data)
 end
 
 -- A member's open offers, oldest first, each {session number, offer id, expiry}.
@@ -60,8 +65,8 @@ end
 local function close_in(b, position, s)
   local slack = slack_of(s)
   b.escrow, b.slack, b.changed = b.escrow - s.escrow, b.slack + slack, true
-  if b.position - position <= terms.window then b.risks = ring_set(b.risks, '<d', position, slack) end
-  count('slack:' .. b.scope, slack, b.sums)
+  if b.position - position <= terms.window then ring_set(b.risks, position, slack) end
+  count('slack:' .. b.scope, slack, b.totals)
 end
 
 -- Run at expiry and again at a late outcome: the escrow is released by the first, the money booked by the second.

@@ -5,7 +5,7 @@ local clock = redis.call('TIME')
 return {
   redis.call('HMGET', STATE, 'settings', 'steering:' .. CAMPAIGN),
   snapshot(CAMPAIGN),
-  usage().offers,
+  usage().offers.packed,
   redis.call('HGETALL', TOTALS),
   ARGV[1] == '1' and redis.call('HGETALL', SEGMENTS) or {},
   redis.call('XLEN', EVENTS),

@@ -1,0 +1,266 @@
+"""Speed and memory of the service: python -m benchmarks.service [speed] [replicas] [shapes] [soak]
+
+Linux only. Each server has one core; Redis, with its append-only file on, and the load generator share
+another. The contexts and purchases are the storefront log's, with fresh session and member ids.
+"""
+
+import argparse
+import csv
+import os
+import socket
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+import offerpilot
+from benchmarks.service_load import Load, Traffic, drive
+from offerpilot.campaign import Campaign, parse_campaign
+from offerpilot.connection import connect
+from offerpilot.events import Keys
+from offerpilot.service.children import Child
+from offerpilot.service.local_redis import redis_at
+
+STOREFRONT = Path(__file__).resolve().parents[2] / "shared" / "data" / "storefront"
+SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
+ROUNDS = 3
+Visits = list[tuple[dict[str, Any], int]]
+
+
+@contextmanager
+def on_core(core: int) -> Iterator[None]:
+    """Processes started in this block stay on that core."""
+    os.sched_setaffinity(0, {core})
+    yield
+    os.sched_setaffinity(0, {LOAD_CORE})
+
+
+@contextmanager
+def fresh_redis() -> Iterator[tuple[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder, redis_at(None, folder) as url, connect(url, "") as client:
+        yield url, client
+
+
+@contextmanager
+def ours(model: Path, redis: str, core: int = SERVER_CORE) -> Iterator[str]:
+    with on_core(core), offerpilot.serve(model, redis=redis) as url:
+        os.sched_setaffinity(0, {LOAD_CORE})
+        yield url
+
+
+@contextmanager
+def peer(redis: str) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        "taskset",
+        "-c",
+        str(SERVER_CORE),
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "benchmarks.service_peer:app",
+    ]
+    command += [f"--port={port}", "--log-level=warning", "--no-proxy-headers", "--no-server-header"]
+    with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis}):
+        with httpx.Client(transport=httpx.HTTPTransport(retries=7)) as client:
+            client.get(f"http://127.0.0.1:{port}/readyz")
+        yield f"http://127.0.0.1:{port}"
+
+
+def storefront(folder: Path, **serving: float) -> tuple[Path, Visits]:
+    campaign = offerpilot.load_campaign(STOREFRONT / "campaign.toml")
+    campaign = parse_campaign(campaign.model_dump() | {"serving": serving})
+    offerpilot.train(campaign, STOREFRONT / "sessions.csv", out=folder)
+    with open(STOREFRONT / "sessions.csv") as lines:
+        rows = list(csv.DictReader(lines))
+    names, quantity = campaign.features.names, campaign.log.quantity
+    return folder, [({name: float(row[name]) for name in names}, int(float(row[quantity]))) for row in rows]
+
+
+def worker_mb() -> float:
+    servers = [child for child in psutil.Process().children() if "serve" in child.cmdline()]
+    return max(server.memory_info().rss for server in servers) / 1e6
+
+
+def metric(url: str, name: str) -> float:
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+    return sum(s.value for family in families for s in family.samples if s.name == f"offerpilot_{name}")
+
+
+def table(*rows: list[Any]) -> None:
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def speed(folder: Path, seconds: float) -> None:
+    """Rounds alternate between the two servers; each figure is the median of the rounds."""
+    model, visits = storefront(folder)
+    with fresh_redis() as (redis, _), ours(model, redis) as first, peer(redis) as second:
+
+        def both(outcomes: bool, callers: int = 64, rates: tuple[float, ...] = (0, 0)) -> list[list[Load]]:
+            rounds = [
+                [
+                    drive([url], Traffic(visits, outcomes=outcomes), seconds, callers, rate)
+                    for url, rate in zip((first, second), rates, strict=True)
+                ]
+                for _ in range(ROUNDS)
+            ]
+            return [list(loads) for loads in zip(*rounds, strict=True)]
+
+        for url in (first, second):
+            drive([url], Traffic(visits, outcomes=True), 1)
+        rows, failures = [], 0
+        # Mixed traffic goes first: sessions that never answer hold the learner up for a while.
+        for name, outcomes in (("Offers and outcomes", True), ("Offers alone", False)):
+            full = both(outcomes)
+            rates = [statistics.median(load.rate for load in loads) for loads in full]
+            rows.append([f"{name}, requests/s", *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:.1f}x"])
+            half = both(outcomes, rates=tuple(rate / 2 for rate in rates))
+            for label, sides in (("at half of own full load", half), ("for one caller", both(outcomes, 1))):
+                for percentile in (50, 99):
+                    times = (statistics.median(load.ms(percentile) for load in loads) for loads in sides)
+                    rows.append([f"{name}, p{percentile} {label}, ms", *(f"{t:.2f}" for t in times), ""])
+            failures += sum(load.failures for loads in full + half for load in loads)
+        rows += [
+            ["Worker memory, MB", f"{worker_mb():.0f}", "", ""],
+            ["Failures or fallbacks", failures, "", ""],
+        ]
+    table(["", "offerpilot", "Vowpal Wabbit behind FastAPI", "Ratio"], *rows)
+
+
+def replicas(folder: Path, seconds: float) -> None:
+    model, visits = storefront(folder)
+    rows = []
+    with (
+        fresh_redis() as (redis, _),
+        ours(model, redis) as a,
+        ours(model, redis, LOAD_CORE) as b,
+        ours(model, redis) as c,
+        ours(model, redis, LOAD_CORE) as d,
+    ):
+        for urls, rate in (([a, b], 0), ([a, b], 1_000), ([a, b, c, d], 0), ([a, b, c, d], 1_000)):
+            traffic, before = (
+                Traffic(visits, outcomes=True),
+                sum(metric(u, "refused_decisions_total") for u in urls),
+            )
+            overrides = metric(a, "usage_overrides_total")
+            load = drive(urls, traffic, 2 * seconds, rate=rate)
+            refused = sum(metric(url, "refused_decisions_total") for url in urls) - before
+            overrides = metric(a, "usage_overrides_total") - overrides
+            rows.append(
+                [len(urls), f"{load.rate:,.0f}", f"{refused / traffic.sessions:.2%}", f"{overrides:.0f}"]
+            )
+    table(["Replicas, on two cores", "Requests/s", "Decisions refused and remade", "Usage overrides"], *rows)
+
+
+def invented(offers: int, features: int) -> tuple[Campaign, dict[str, Any], Visits]:
+    rng, rows = np.random.default_rng(0), 10_000
+    columns: dict[str, Any] = {f"x{i}": rng.normal(size=rows) for i in range(features * 9 // 10)}
+    names = {"numeric": list(columns), "categorical": [f"c{i}" for i in range(features // 10)]}
+    columns |= {name: rng.choice(list("ABCDEFGH"), rows) for name in names["categorical"]}
+    shown = rng.integers(offers, size=rows)
+    bought = rng.logistic(size=rows) < -2.5 + columns["x0"] + 0.5 * columns["x1"] + shown / offers
+    quantity = bought * np.exp(8.7 + 0.3 * columns["x2"] + 0.7 * rng.normal(size=rows)).clip(
+        1, 60_000
+    ).astype(int)
+    fields = {
+        "name": "shapes",
+        "pricing": {"floor": 0.016, "max_quantity": 60_000},
+        "offers": [
+            {"id": f"o{k}", "price": price} for k, price in enumerate(np.linspace(0.019, 0.015, offers))
+        ],
+        "constraints": {"min_share": 0.3 / offers},
+        "features": names,
+    }
+    visits = [({k: v[i].item() for k, v in columns.items()}, int(quantity[i])) for i in range(2_000)]
+    return (
+        parse_campaign(fields),
+        columns | {"offer_id": np.char.add("o", shown.astype(str)), "quantity": quantity},
+        visits,
+    )
+
+
+def shapes(folder: Path, seconds: float) -> None:
+    rows = []
+    for offers, features in ((3, 10), (30, 10), (3, 200), (30, 200)):
+        campaign, log, visits = invented(offers, features)
+        offerpilot.train(campaign, log, out=folder)
+        with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx.Client(base_url=url) as client:
+            traffic = Traffic(visits, outcomes=True)
+            full, alone = drive([url], traffic, seconds), drive([url], traffic, seconds, callers=1)
+            times = [alone.ms(50), alone.ms(99), alone.ms(50, b"outcome")]
+            for path in ("/status", "/metrics", "/healthz", "/readyz"):
+                times.append(
+                    statistics.median(client.get(path).elapsed.total_seconds() * 1e3 for _ in range(30))
+                )
+            rows.append(
+                [offers, features, f"{full.rate:,.0f}", *(f"{t:.2f}" for t in times), f"{worker_mb():.0f}"]
+            )
+    paths = ["/offer", "/offer p99", "/outcome", "/status", "/metrics", "/healthz", "/readyz"]
+    table(["Offers", "Features", "Mixed requests/s", *(f"{path} ms" for path in paths), "Worker MB"], *rows)
+
+
+def soak(folder: Path, sessions: int) -> None:
+    """Sessions are kept for 20 s, so Redis should level off. Then what one session costs Redis."""
+    model, visits = storefront(folder, offer_seconds=10, grace_seconds=0, retention_seconds=10)
+    rows, traffic = [], Traffic(visits, outcomes=True)
+    with fresh_redis() as (redis, client), ours(model, redis) as url:
+        keys, failures = Keys.of("storefront"), 0
+        for part in range(1, 6):
+            while traffic.sessions < sessions * part / 5:
+                failures += drive([url], traffic, 1).failures
+            memory = client.info("memory")["used_memory"] / 1e6
+            rows.append([f"{traffic.sessions:,}", f"{worker_mb():.0f}", f"{memory:.0f}", failures])
+        assert httpx.get(f"{url}/status").json()["sessions"] == traffic.sessions
+        held = client.hlen(keys.sessions)
+        records = sum(client.memory_usage(key, samples=0) for key in (keys.sessions, keys.arrivals)) / held
+        events = 2 * client.memory_usage(keys.events, samples=0) / client.xlen(keys.events)
+        cpu = [_redis_cpu(client, url, traffic, rate) for rate in (0, 200)]
+    table(["Sessions", "Worker MB", "Redis MB", "Failures or fallbacks"], *rows)
+    table(
+        ["Redis, per session", ""],
+        ["Record, until retention ends", f"{records:,.0f} bytes"],
+        ["Events, until archived", f"{events:,.0f} bytes"],
+        ["CPU at full load", f"{cpu[0]:.0f} µs"],
+        ["CPU at 100 sessions/s, unbatched", f"{cpu[1]:.0f} µs"],
+    )
+
+
+def _redis_cpu(client: Any, url: str, traffic: Traffic, rate: float) -> float:
+    def used() -> float:
+        info = client.info("cpu")
+        return info["used_cpu_sys"] + info["used_cpu_user"]
+
+    # At a low rate, the expiries of the traffic before would be charged to these sessions.
+    time.sleep(21 if rate else 0)
+    before, sessions = used(), traffic.sessions
+    drive([url], traffic, 5, rate=rate)
+    return (used() - before) / (traffic.sessions - sessions) * 1e6
+
+
+def main() -> None:
+    parts = {"speed": speed, "replicas": replicas, "shapes": shapes, "soak": soak}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--seconds", type=float, default=2.5, help="length of each round")
+    parser.add_argument("--sessions", type=int, default=1_000_000, help="length of the soak")
+    args = parser.parse_args()
+    os.sched_setaffinity(0, {LOAD_CORE})
+    for name in args.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder), args.sessions if name == "soak" else args.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
+
+import pytest
+from starlette.testclient import TestClient
+
+import offerpilot
+from offerpilot.campaign import parse_campaign
+from offerpilot.models.bundle import fingerprint, save_model
+from offerpilot.service.admin import join
+from offerpilot.service.app import create_app
+from offerpilot.service.local_redis import redis_at
+from tests.service.support import POINTS, Replica
+
+numbers = count()
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with redis_at(None, tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def history():
+    return offerpilot.sample_log("points", 2_000)
+
+
+@pytest.fixture(scope="session")
+def variant(history, tmp_path_factory):
+    """Makes the points model, saved under a campaign name of its own, with these sections changed."""
+    trained = offerpilot.train(POINTS, history).model
+
+    def make(name=None, **sections):
+        fields = trained.campaign.model_dump() | {"name": name or f"points-{next(numbers)}"}
+        for section, changes in sections.items():
+            fields[section] |= changes
+        model = replace(trained, campaign=parse_campaign(fields))
+        folder = tmp_path_factory.mktemp("model")
+        save_model(replace(model, version=fingerprint(model)), folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture
+def start(variant, redis_url):
+    """Starts a replica in this process, on the shared Redis."""
+    with ExitStack() as stack:
+
+        def replica(folder=None, api_key=None, redis=redis_url, **sections):
+            folder = folder or variant(**sections)
+            model = offerpilot.load_model(folder)
+            join(redis, model, alone=False)
+            client = stack.enter_context(TestClient(create_app(redis, model.campaign.name, api_key)))
+            return Replica(client, folder, redis)
+
+        yield replica
