@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 # Whole numbers are left alone, so that "007" and "7" stay two ids, and so is "12e3", which may be hex.
-RESPELT = r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+\.?[0-9]*[eE][+-][0-9]{1,3})|(?i:true|false)"
+RESPELT = r"-0|[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+\.?[0-9]*[eE][+-][0-9]{1,3})|(?i:true|false)"
 _respelt = re.compile(RESPELT, re.ASCII).fullmatch
 
 

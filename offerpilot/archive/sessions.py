@@ -17,8 +17,8 @@ from offerpilot.archive import CONTEXT, event_files, read_settings
 from offerpilot.archive.store import events_table, read_events
 from offerpilot.progress import progress
 from offerpilot.tables.cells import Column, to_numpy
-from offerpilot.tables.disk import FileTable, Part, explained
-from offerpilot.tables.engine import connect, file_list, identifier, literal
+from offerpilot.tables.disk import FileTable
+from offerpilot.tables.engine import Part, connect, explained, file_list, identifier, literal
 from offerpilot.tables.table import name_key
 
 BLOCK_FILES = 40  # Days are joined in blocks of about this many files, which bounds the memory.

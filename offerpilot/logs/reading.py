@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from offerpilot.campaign import Campaign, LogColumns
 from offerpilot.errors import InputError
@@ -17,6 +18,7 @@ from offerpilot.tables.numbers import NumberReader
 from offerpilot.tables.times import TimeReader
 
 BATCH_ROWS = 1 << 15
+TIE_ROWS = 1 << 12
 
 
 def read_log(
@@ -39,6 +41,7 @@ def read_log(
         # Where no row says 0, an empty cell is how this log says that nothing was bought.
         read["quantity"] = np.where(blank, 0, read["quantity"])
         notes += (f"Read {blank.sum():,} empty cells of {names.quantity!r} as no purchase.",)
+    pa.default_memory_pool().release_unused()
     _check(table, names, read)
     read["offer"] = _offers(campaign, read["offer"], table.column(names.offer), names is not campaign.log)
     read["revenue"] = _revenue(campaign, read, read.pop("price", None))
@@ -138,10 +141,16 @@ def _revenue(campaign: Campaign, read: dict[str, Any], price: np.ndarray | None)
 def _oldest_first(time: np.ndarray, ties: np.ndarray | None) -> np.ndarray | None:
     if (time[1:] > time[:-1]).all():
         return None
-    keys = [time] if ties is None else [ties, time]
     if time[0] > time[-1]:
-        return len(time) - 1 - np.lexsort([key[::-1] for key in keys])
-    return np.lexsort(keys)
+        order = len(time) - 1 - np.argsort(time[::-1], kind="stable")
+    else:
+        order = np.argsort(time, kind="stable")
+    if ties is not None:
+        # In runs that end between two times, which is several times quicker and smaller than one sort.
+        ends = np.searchsorted(time, time[order[::TIE_ROWS]], sorter=order)
+        for run in np.split(order, np.unique(ends)):
+            run[:] = run[np.lexsort((ties[run], time[run]))]
+    return order
 
 
 def _sort(read: dict[str, Any], order: np.ndarray | None) -> None:
@@ -149,6 +158,6 @@ def _sort(read: dict[str, Any], order: np.ndarray | None) -> None:
     if order is None:
         return
     for column in read["numeric"].T:
-        column[:] = column[order]
+        column[:] = np.ascontiguousarray(column).take(order)
     for role in read.keys() - {"numeric"}:
         read[role] = pick(read[role], order)

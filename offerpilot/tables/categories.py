@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offerpilot.labels import RESPELT, label
-from offerpilot.tables.cells import Column, as_text, first_true, to_numpy
+from offerpilot.tables.cells import MISSING, Column, as_text, first_true, to_numpy
 
 _ROUNDED_ID = r"^\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)$"
 
@@ -67,14 +68,8 @@ class LabelReader:
     def add(self, cells: pa.Array, start: int) -> None:
         if pa.types.is_nested(cells.type) or pa.types.is_null(cells.type):
             cells = as_text(cells, self._column)
-        if pa.types.is_dictionary(cells.type):  # Its dictionary may hold values that no row uses.
-            coded = _encode(cells.indices)
-            values = cells.dictionary.take(coded.dictionary)
-        else:
-            coded = _encode(cells)
-            values = coded.dictionary
-        codes = to_numpy(coded.indices)
-        self._codes.append(codes)
+        codes, values = _encode(cells)
+        self._codes.append(codes.astype(np.int32) if start else codes)  # Many batches must stay small.
         self._values.append(spell(values, self._column, lambda at: start + int(np.argmax(codes == at))))
 
     def finish(self) -> Labels:
@@ -90,8 +85,27 @@ class LabelReader:
             ranks[offset : offset + len(distinct)].take(part, out=codes[row : row + len(part)], mode="clip")
             row, offset = row + len(part), offset + len(distinct)
         self._codes, self._values = [], []
-        return Labels(codes, values.take(examples).to_pylist())
+        levels = values.take(examples)
+        labels = Labels(codes, levels.to_pylist())
+        # Among numbers, "NA" is a missing value; among names it may be Namibia.
+        if labels.levels and labels.levels[0][0] in "-0123456789" and labels.levels[-1][0] > "9":
+            words = levels.filter(pc.invert(pc.match_substring_regex(levels, r"^-?[\d.]+$")))
+            if pc.all(pc.match_substring_regex(words, MISSING)).as_py():
+                return reduce(Labels.without, words.to_pylist(), labels)
+        return labels
 
 
-def _encode(cells: pa.Array) -> pa.DictionaryArray:
-    return pc.dictionary_encode(cells, null_encoding="encode")
+def _encode(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Codes, and the values that they stand for. A value that no cell has is left out or null."""
+    if pa.types.is_dictionary(cells.type):
+        codes, used = _encode(cells.indices)
+        return codes, cells.dictionary.take(used)
+    if pa.types.is_signed_integer(cells.type) and len(cells) and not cells.null_count:
+        whole = to_numpy(cells)
+        low, high = int(whole.min()), int(whole.max())
+        if high - low <= len(whole):  # Close enough together to be their own codes, with no hashing.
+            codes, unused = np.subtract(whole, low, dtype=np.int64), np.ones(high - low + 1, bool)
+            unused[codes] = False
+            return codes, pa.array(low + np.arange(len(unused)), mask=unused)
+    coded = pc.dictionary_encode(cells, null_encoding="encode")
+    return to_numpy(coded.indices), coded.dictionary

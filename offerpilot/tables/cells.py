@@ -15,7 +15,7 @@ MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N|-|\.)$"
 
 @dataclass(frozen=True)
 class Column:
-    """Where cells come from. `decimal` is the table's decimal mark, if it has shown one."""
+    """Where cells come from. `decimal` is the mark the table has shown, or "?" if a point is in doubt."""
 
     origin: str
     name: str

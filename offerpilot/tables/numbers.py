@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,13 +35,26 @@ def read_numbers(cells: pa.Array, column: Column, start: int = 0) -> Floats:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return to_numpy(pc.cast(cells, pa.float64(), safe=False))
     text = as_text(cells, column)
-    if column.decimal != ",":
+    if column.decimal in (None, "."):
         with contextlib.suppress(pa.ArrowInvalid):
-            return to_numpy(pc.cast(text, pa.float64()))
-    return _read_written(text, column, start)
+            text[:64].cast(pa.float64())  # A failing cast is slow, so find out on a few cells.
+            return to_numpy(text.cast(pa.float64()))
+    if column.decimal in (None, "?"):
+        marked = text.filter(pc.match_substring_regex(text, "[.,]"))[:10_000]
+        column = replace(column, decimal=decimal_mark(marked.to_pylist()) or column.decimal)
+    coded = pc.dictionary_encode(text, null_encoding="encode")
+    codes = to_numpy(coded.indices)
+
+    def refuse(bad: pa.Array, cause: str) -> None:
+        if (found := first_true(bad)) is not None:
+            raise column.refuse(
+                start + int(np.argmax(codes == found)), coded.dictionary[found].as_py(), cause
+            )
+
+    return _read_written(coded.dictionary, column.decimal, refuse)[codes]
 
 
-def _read_written(cells: pa.Array, column: Column, start: int) -> Floats:
+def _read_written(cells: pa.Array, decimal: str | None, refuse: Callable[[pa.Array, str], None]) -> Floats:
     """Numbers as people and spreadsheets write them: "$1,200.50", "45%", "(3)", "0,5", "yes"."""
     text = trimmed(cells)
     percent = to_numpy(pc.ends_with(text, "%")).astype(bool)
@@ -52,26 +66,24 @@ def _read_written(cells: pa.Array, column: Column, start: int) -> Floats:
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     text = _ungroup(text, _SPACES, "[.,]")
-    if column.decimal == ",":
+    if decimal == ",":
         text = _ungroup(text, r"\.", ",")
-        _refuse(pc.match_substring(text, "."), cells, column, start, "has a point among decimal commas")
+        refuse(pc.match_substring(text, "."), "has a point among decimal commas")
         text = pc.replace_substring(text, ",", ".")
-    elif column.decimal == ".":
+    elif decimal == ".":
         text = _ungroup(text, ",", r"\.")
-    cause = "has a comma that may mark decimals or thousands; write it with a decimal point and no grouping"
-    _refuse(pc.match_substring_regex(text, r"^[+-]?[\d.]+,[\d.,]+$"), cells, column, start, cause)
-    _refuse(pc.invert(pc.match_substring_regex(text, _NUMBER)), cells, column, start, "is not a number")
+    unclear = r"^[+-]?[\d.]+,[\d.,]+$" + r"|^[+-]?[1-9]\d{0,2}\.\d{3}$" * (decimal == "?")
+    cause = (
+        "may mark decimals or thousands; save it with commas between cells, decimal points and no grouping"
+    )
+    refuse(pc.match_substring_regex(text, unclear), cause)
+    refuse(pc.invert(pc.match_substring_regex(text, _NUMBER)), "is not a number")
     return to_numpy(pc.cast(text, pa.float64())) / np.where(percent, 100, 1)
 
 
 def _ungroup(text: pa.Array, separator: str, mark: str) -> pa.Array:
     grouped = pc.match_substring_regex(text, f"^{_GROUPED % (separator, mark)}$")
     return pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
-
-
-def _refuse(bad: pa.Array, cells: pa.Array, column: Column, start: int, cause: str) -> None:
-    if (row := first_true(bad)) is not None:
-        raise column.refuse(start + row, cells[row].as_py(), cause)
 
 
 class NumberReader:

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from offerpilot import progress
+from offerpilot.files import atomic_write, remove_drafts
+from offerpilot.report import Section, new_figure, write_report
+from offerpilot.text import format_table, number
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "new" / "out.txt"
+    with atomic_write(path) as draft:
+        draft.write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_killed_write_leaves_only_a_hidden_draft(tmp_path):
+    script = """
+import os
+from offerpilot.files import atomic_write
+with atomic_write("out.txt") as draft:
+    draft.write_text("half")
+    os.kill(os.getpid(), 9)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
+    assert [file.name[0] for file in tmp_path.iterdir()] == ["."]
+    remove_drafts(tmp_path, older_than=-1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_progress_shows_only_for_slow_work(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 60)
+    with progress.progress("Quick", 2) as bar:
+        bar.update()
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    with progress.progress("Slow"):
+        shown = next(err for _ in range(3000) if (err := time.sleep(0.01) or capsys.readouterr().err))
+    assert shown.startswith("Slow") and "\r" not in shown
+
+
+def test_a_report_keeps_text_as_text(tmp_path):
+    hostile = r"<script>$\oops{$</script>"
+    figure, axes = new_figure()
+    axes.bar([hostile, "b"], [1, 1000], label=hostile, log=True)
+    axes.legend()
+    write_report(tmp_path / "r.html", hostile, [Section(hostile, hostile, [[hostile], [hostile]], figure)])
+    page = (tmp_path / "r.html").read_text()
+    assert "<script" not in page and "mathdefault" not in page
+    assert page.count(r"&lt;script&gt;$\oops{$") == 9
+
+
+def test_figures_and_tables_are_readable():
+    figures = [0.0152923, 11.375, 1234567.8, 100.0, -0.0, 12_000, 3e-9, None]
+    assert list(map(number, figures)) == [
+        "0.015292",
+        "11.375",
+        "1,234,568",
+        "100",
+        "0",
+        "12,000",
+        "3e-09",
+        "n/a",
+    ]
+    assert format_table([["offer", "n"], ["a\nb", 1000]]) == "offer      n\na\\nb   1,000"
