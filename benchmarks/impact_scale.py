@@ -53,7 +53,7 @@ JOBS: list[tuple[Callable[[int], dict[str, np.ndarray]], tuple[int, ...], dict[s
         ROWS,
         {
             "ab": f"ab {ARMS} --outcome booked,spend,spend/seats",
-            "ab, strata and covariates": f"ab {ARMS} --outcome spend --strata tier --covariates past_spend,traveller",
+            "ab, regression": f"ab {ARMS} --outcome spend --strata tier --covariates past_spend,traveller",
             "power": "power --outcome spend --covariates past_spend --lift 0.02",
             "uplift": f"uplift {ARMS} --outcome booked --covariates tier,traveller,past_spend",
         },

@@ -1,7 +1,8 @@
 """The rules that all methods share for turning a table's columns into arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -141,6 +142,10 @@ def write_scores(
     scores: Mapping[str, np.ndarray],
 ) -> None:
     """Write values for some of a table's rows, keyed by its `id` column or else by row number from 1."""
+    inside = isinstance(source, str | PathLike) and Path(path).resolve().is_relative_to(
+        Path(source).resolve()
+    )
+    require(not inside, f"{path} would replace the input or join its folder; write it elsewhere")
     require(id not in scores, f"the id column cannot be named {id!r}, which the output uses")
     key = {id: open_table(source).read(labels=[id]).labels[id][rows]} if id else {"row": rows + 1}
     write_table(path, {**key, **scores})
@@ -151,5 +156,5 @@ def require(holds: object, message: str) -> None:
         raise InputError(message)
 
 
-def one_of(name: str, value: object, choices: Iterable[str]) -> None:
+def one_of(name: str, value: str, choices: Collection[str]) -> None:
     require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -25,9 +25,8 @@ class Measures:
     clusters: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> "Measures":
-        return Measures(
-            **{key: None if value is None else value.take(rows, axis=-1) for key, value in vars(self).items()}
-        )
+        given = {name: column for name, column in vars(self).items() if column is not None}
+        return Measures(**{name: column.take(rows, axis=-1) for name, column in given.items()})
 
 
 @dataclass(frozen=True)
@@ -143,23 +142,24 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
         for part in parts:
             ratio, slope = _ratio(*np.average([y[part], table.per[part]], axis=1, weights=weights[part]))
             y[part] = ratio + slope[0] * y[part] + slope[1] * table.per[part]
-    covariates = [] if table.x is None else table.x
-    z = np.array([arm - share, *map(within, covariates)])
+    z = np.empty((1 if table.x is None else 1 + len(table.x), rows))
+    z[0] = arm - share
+    for term, values in enumerate(() if table.x is None else table.x, 1):
+        z[term] = within(values / (np.ptp(values) or 1))
     gram = (z * weights) @ z.T
     inverse, rank = invert(gram)
-    require(rank > invert(gram[1:, 1:])[1], GIVEN_AWAY)
+    require(inverse[0] @ gram[:, 0] > 1 - 1e-6, GIVEN_AWAY)
     centred = within(y - y[0])
     slopes = inverse @ (z @ (weights * centred))
     residuals = centred - slopes @ z
     scores = weights * residuals * (inverse[0] @ z)
-    absorbed = np.count_nonzero(counts[:, 0])
-    df = rows - rank - absorbed
+    absorbed = _distinct(strata)
+    df: float = rows - rank - absorbed
     require(df > 0, "there are too few rows for so many strata and covariates")
 
     if (clusters := table.clusters) is None:
-        leverage = _stratum_leverage(weights, strata, totals) + weights * np.einsum(
-            "ij,ij->j", z, inverse @ z
-        )
+        leverage = _stratum_leverage(weights, strata, totals)
+        leverage += weights * np.einsum("ij,ij->j", z, inverse @ z)
         scores /= np.sqrt(np.maximum(1 - leverage, 1e-3))
         variances = [scores[part] @ scores[part] for part in parts]
         covariance, units, df = 0.0, sizes, min(df, welch_df(variances, sizes))
@@ -175,7 +175,7 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
         count = _distinct(clusters)
         factor = count / (count - 1) * (rows - 1) / (rows - rank - 1)
         variances = [factor * part @ part for part in sums]
-        covariance = -factor * sums[0] @ sums[1]
+        covariance = -factor * float(sums[0] @ sums[1])
         df = count - 1 if absorbed == 1 else max(count - 1 - min(absorbed, count // 2), 1)
         if min(units) < FEW:  # The smaller arm's noise is barely known.
             df = min(df, min(units) - 1)
@@ -186,7 +186,7 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
 def _stratum_leverage(
     mass: np.ndarray, strata: np.ndarray, totals: np.ndarray, weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """The share of a unit's variance that its stratum's mean absorbs. `mass` is the weight of each row's unit."""
+    """The share of a unit's variance that its stratum's mean absorbs, given the unit's weight, `mass`."""
     squares = np.bincount(strata, mass * (mass if weights is None else weights)) / totals**2
     return 2 * mass / totals[strata] - squares[strata]
 

@@ -1,4 +1,4 @@
-"""Covariates as a matrix: numbers scaled to run from 0 to 1, and one indicator for each level of a category."""
+"""Covariates as a matrix: numbers scaled by their range, and an indicator for each level of a category."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,19 +65,19 @@ class Design:
         """The matrix, shaped (1 + terms, rows), a run of rows at a time. Its first row is the intercept."""
         height = 1 + len(self.terms)
         step = max(cells // height, 1024)
-        places = {
-            name: np.searchsorted(levels, covariates[name].levels) for name, levels in self.levels.items()
-        }  # type: ignore[union-attr]
+        numbers = {name: column for name, column in covariates.items() if isinstance(column, np.ndarray)}
+        labels = {name: column for name, column in covariates.items() if isinstance(column, Labels)}
+        places = {name: np.searchsorted(self.levels[name], column.levels) for name, column in labels.items()}
         for start in range(0, rows, step):
             run = slice(start, min(start + step, rows))
             matrix = np.empty((height, run.stop - start))
             matrix[0] = 1
             for row, (name, (low, high)) in enumerate(self.ranges.items(), 1):
-                np.subtract(covariates[name][run], low, out=matrix[row])  # type: ignore[arg-type]
+                np.subtract(numbers[name][run], min(max(low, 0), high), out=matrix[row])
                 matrix[row] *= 1 / (high - low) if high > low else 0
             row = 1 + len(self.ranges)
             for name, levels in self.levels.items():
-                codes = np.append(places[name], -1)[covariates[name].codes[run]]  # type: ignore[union-attr]
+                codes = np.append(places[name], -1)[labels[name].codes[run]]
                 matrix[row : row + len(levels)] = codes == np.arange(len(levels))[:, None]
                 row += len(levels)
             yield run, matrix

@@ -220,8 +220,9 @@ def _few_units(clustered: Estimate, pooled_se: float, units: int, fewest: int, n
     """A clustered error sees a side's noise only through that side's units, and with one sees none."""
     wider = estimate(clustered.effect, max(pooled_se, clustered.se), max(units - 2, 1))
     notes.append(
-        f"One side has only {fewest} unit{'s' * (fewest > 1)}, too few to trust the clustered se. The interval and "
-        f"p-value use {number(wider.se)}, the larger of it and an error that pools the noise of all units."
+        f"One side has only {fewest} unit{'s' * (fewest > 1)}, too few to trust the clustered se. "
+        f"The interval and p-value use {number(wider.se)}, the larger of it and an error that pools "
+        "the noise of all units."
     )
     return replace(wider, se=clustered.se)
 

@@ -79,17 +79,18 @@ def rd(
     untreated, treated = limits if closed else limits[::-1]
     checks, details = [_density_check(test)], {}
     if treatment:
-        _, first_stage = stages = _jump(untreated, treated, [1])
+        stages = _jump(untreated, treated, [1])
         require(
             abs(stages[0].effect) > max(2 * stages[0].se, 1e-9),
-            f"the share with {treatment!r} does not jump at the cutoff ({stages[0].effect:+.3f}), so the cutoff reveals nothing",
+            f"the share with {treatment!r} does not jump at the cutoff ({stages[0].effect:+.3f}), "
+            "so the cutoff reveals nothing",
         )
         checks.append(_first_stage_check(stages[0], treated_side))
-        details["first_stage"] = {"conventional": asdict(stages[0]), "bias_corrected": asdict(first_stage)}
+        details["first_stage"] = {"conventional": asdict(stages[0]), "bias_corrected": asdict(stages[1])}
     conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0])
     if (fewest := min(side.inside(h, side.values) for side in sides)) < FEW_VALUES:
         notes.append(
-            f"Only {fewest} distinct values lie within the bandwidth on one side, so the fit leans on its shape."
+            f"Only {fewest} distinct values lie within the bandwidth on one side, so the fit is rough."
         )
     found = replace(corrected, effect=conventional.effect, se=conventional.se)
     fits: dict[str, Any] = {"conventional": asdict(conventional), "bias_corrected": asdict(corrected)}
@@ -121,7 +122,8 @@ def rd(
             )
         ],
         curves={"sides": sides, "limits": limits, "cutoff": cutoff, "running": running, "outcome": outcome},
-        reading=f"{describe(found, subject)} The interval is centred on the bias-corrected estimate, {number(corrected.effect)}.",
+        reading=f"{describe(found, subject)} "
+        f"The interval is centred on the bias-corrected estimate, {number(corrected.effect)}.",
     )
 
 

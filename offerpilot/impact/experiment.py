@@ -26,7 +26,7 @@ from offerpilot.impact.comparisons import (
 from offerpilot.impact.contrast import FEW, Contrast, Measures, contrast
 from offerpilot.impact.design import Covariates, design_matrix
 from offerpilot.impact.inference import holm
-from offerpilot.impact.result import Check, Result, Shown, conclude, describe, direction
+from offerpilot.impact.result import Check, Result, Rows, Shown, conclude, describe, direction
 from offerpilot.impact.switchback import carry_over
 from offerpilot.progress import progress
 from offerpilot.tables import Labels, Source, open_table
@@ -71,7 +71,8 @@ def ab(
     checks, notes, base = [split_check], list(design.notes), design.names[design.control]
     x = _adjusters({name: column[design.keep] for name, column in known.items()}, len(design.arms), notes)
 
-    rows, estimates, analysed = [], [], columns.rows
+    rows: Rows = []
+    estimates, analysed = [], columns.rows
     with progress("Comparing arms", len(metrics)) as bar:
         for metric, parts in metrics.items():
             values = {name: columns.numbers[name][design.keep] for name in parts}

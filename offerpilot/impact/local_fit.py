@@ -5,6 +5,7 @@ that of Calonico, Cattaneo, Farrell and Titiunik (2017, 2019).
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from offerpilot.impact.columns import require
 NEIGHBOURS = 3
 MIN_VALUES = 4
 # Each kernel, and the constant of its rule-of-thumb bandwidth.
-KERNELS = {
+KERNELS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], float]] = {
     "triangular": (lambda u: 1 - u, 2.576),
     "uniform": (np.ones_like, 1.843),
     "epanechnikov": (lambda u: 1 - u * u, 2.34),
@@ -23,7 +24,7 @@ KERNELS = {
 
 @dataclass(frozen=True)
 class Side:
-    """One side's rows by rising distance from the cutoff. `y` holds the outcome and, if fuzzy, the take-up."""
+    """One side's rows by rising distance from the cutoff. `y` holds the outcome and any take-up."""
 
     name: str
     distance: np.ndarray
@@ -42,7 +43,7 @@ class Side:
         require(
             count >= max(order + 1, MIN_VALUES),
             f"too few distinct values near the cutoff: {count} within {bandwidth:.4g} {self.name} it, "
-            f"and a fit needs {max(order + 1, MIN_VALUES)}. Give a wider --bandwidth or a finer running variable",
+            f"and a fit needs {max(order + 1, MIN_VALUES)}. Give a wider --bandwidth",
         )
         u = self.distance[: self.inside(bandwidth)] / bandwidth
         basis = powers(u, order)

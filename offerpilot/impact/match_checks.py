@@ -77,7 +77,7 @@ def balance_check(rows: Rows, matched: float, effective: float) -> Check:
 
 
 def sensitivity(found: Estimate, y: np.ndarray, treated_mean: float) -> tuple[dict[str, Any], str]:
-    """E-values (VanderWeele and Ding, 2017): the risk ratio a hidden factor needs with treatment and outcome."""
+    """E-values (VanderWeele and Ding, 2017): how strong a hidden factor would have to be."""
     binary, spread = ((y == 0) | (y == 1)).all(), y.std(ddof=1)
 
     def e_value(effect: float) -> float:
@@ -91,9 +91,9 @@ def sensitivity(found: Estimate, y: np.ndarray, treated_mean: float) -> tuple[di
         return ratio + math.sqrt(ratio * (ratio - 1))
 
     bound = 0 if found.low <= 0 <= found.high else min(found.low, found.high, key=abs)
+    way = "lower" if found.effect < 0 else "higher"
     whole, partial = e_value(found.effect), e_value(bound)
-    text = f"A hidden factor that made both treatment and a higher outcome {whole:.3g} times as likely could explain it away"
+    text = f"A hidden factor that made both treatment and a {way} outcome "
+    text += f"{whole:.3g} times as likely could explain it away"
     text += f", and {partial:.3g} times would make it inconclusive." if bound else "."
-    return {"e_value": whole, "e_value_of_interval": partial}, text.replace(
-        "higher", "lower"
-    ) if found.effect < 0 else text
+    return {"e_value": whole, "e_value_of_interval": partial}, text if math.isfinite(whole) else ""

@@ -176,7 +176,7 @@ def _analyse(
         },
         shown=[Shown("Standardised differences, treated less controls", balance)],
         curves={"treated": treated, "controls": controls, "pairing": pairing},
-        reading=f"{describe(found, f'The effect on {outcome} among the {matched:,} matched treated members')} "
+        reading=f"{describe(found, f'The effect on {outcome} among the {matched:,} matched members')} "
         f"The raw difference is {number(raw)}. {fragility}",
     )
     return result, np.abs(columns[1])

@@ -51,7 +51,7 @@ class Pairing:
 
 
 def neighbours(treated: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each treated value, the index of the control just below and just above, or the nearest at an end."""
+    """The index of the control just below and just above each treated value, or of the last at an end."""
     above = np.searchsorted(controls, treated)
     return np.maximum(above - 1, 0), np.minimum(above, len(controls) - 1)
 

@@ -163,7 +163,8 @@ def power(
         verdict="planned",
         reading=f"A test of {sum(arms):,} members finds an effect of {number(shift)}"
         + (f" ({relative:+.1%})" if relative else "")
-        + f" {power:.0%} of the time, at the {alpha * 100:g}% level. Expect a 95% interval like {found.interval}.",
+        + f" {power:.0%} of the time, at the {alpha * 100:g}% level. "
+        + f"Expect a 95% interval like {found.interval}.",
     )
 
 

@@ -83,8 +83,8 @@ def _did(result: Result, panel: Panel, first: np.ndarray, outcome: str) -> Figur
             for g in starts
         ]
     for name, units, start in groups:
-        colour = {"color": GREY} if name == "never treated" else {}
-        [line] = axes.plot(np.ma.masked_invalid(panel.y[:, units]).mean(1), label=name, **colour)  # type: ignore[arg-type]
+        colour = GREY if name == "never treated" else None
+        [line] = axes.plot(np.ma.masked_invalid(panel.y[:, units]).mean(1), label=name, color=colour)
         if start:
             axes.axvline(start - 0.5, color=line.get_color(), linestyle=":", linewidth=1)
     _name_periods(axes, panel.periods)
@@ -93,9 +93,9 @@ def _did(result: Result, panel: Panel, first: np.ndarray, outcome: str) -> Figur
     yield "Groups over time", figure
     if events := result.details.get("event_study"):
         figure, axes = new_figure()
-        for later, colour in ((False, GREY), (True, BLUE)):
+        for later, shade in ((False, GREY), (True, BLUE)):
             rows = [row for row in events if (row["periods_after"] >= 0) == later]
-            _intervals(axes, [row["periods_after"] for row in rows], rows, colour)
+            _intervals(axes, [row["periods_after"] for row in rows], rows, shade)
         axes.plot(-1, 0, "o", color=GREY, markerfacecolor="white")
         axes.set(xlabel="periods since treatment began", ylabel=f"effect on {outcome}")
         yield "Event study", figure
@@ -155,19 +155,14 @@ def _match(result: Result, treated: Points, controls: Points, pairing: Pairing) 
     edges = np.linspace(
         min(treated.score[0], controls.score[0]) - 1e-3, max(treated.score[-1], controls.score[-1]) + 1e-3, 31
     )
-    for points, weights, name, style in (
-        (treated, treated.sizes, "treated", {"color": BLUE, "fill": True, "alpha": 0.4}),
-        (controls, controls.sizes, "controls", {"color": GREY, "linewidth": 1.5}),
-        (
-            controls,
-            controls.sizes * pairing.controls,
-            "matched controls",
-            {"color": ORANGE, "linewidth": 1.5},
-        ),
-    ):
-        axes.stairs(
-            np.histogram(points.score, edges, weights=weights)[0] / weights.sum(), edges, label=name, **style
-        )  # type: ignore[arg-type]
+
+    def shares(points: Points, weights: np.ndarray) -> np.ndarray:
+        return np.histogram(points.score, edges, weights=weights)[0] / weights.sum()
+
+    axes.stairs(shares(treated, treated.sizes), edges, fill=True, color=BLUE, alpha=0.4, label="treated")
+    axes.stairs(shares(controls, controls.sizes), edges, color=GREY, linewidth=1.5, label="controls")
+    matches = shares(controls, controls.sizes * pairing.controls)
+    axes.stairs(matches, edges, color=ORANGE, linewidth=1.5, label="matched controls")
     axes.set(xlabel="propensity score", ylabel="share of the group")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)

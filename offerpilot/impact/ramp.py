@@ -35,7 +35,8 @@ def rollout(
 
     Members are compared only within a stage, the sessions served at one treated share, so a ramp
     cannot pass off a change in demand as a lift. Intervals hold however often you look. `floor` is
-    the least acceptable PPP (an archive knows its own), and `tolerance` the share of revenue you would give up to hold it.
+    the least acceptable PPP (an archive knows its own), and `tolerance` the share of revenue you
+    would give up to hold it.
     """
     require(0 <= tolerance < 1, "tolerance is a share of revenue, from 0 to under 1")
     require(floor is None or floor > 0, "floor must be positive")
@@ -57,7 +58,7 @@ def rollout(
         raise InputError(f"too early to compare the arms: {error}") from None
     found, lift = comparison(money, planned_size)
     comparisons = [{"arm": "bandit", "outcome": "revenue per member", **lift}]
-    buyers = min(np.count_nonzero(members.y[rows]) for rows in groups)
+    buyers = min(int(np.count_nonzero(members.y[rows])) for rows in groups)
     ppp: dict[str, float] = dict.fromkeys(("control", "bandit"), math.nan)
     try:
         prices = contrast(members, groups[0], groups[1], by_precision=True)
@@ -80,7 +81,8 @@ def rollout(
             notes.append(
                 "The control is under the floor, so it earns its revenue at prices the bandit may not offer."
             )
-    reading = f"{advice.capitalize()}: {why} {describe(found, 'The effect on revenue per member')}{lift_text(lift)} {ALWAYS_VALID}"
+    reading = f"{advice.capitalize()}: {why} {describe(found, 'The effect on revenue per member')}"
+    reading += f"{lift_text(lift)} {ALWAYS_VALID}"
     return conclude(
         "rollout",
         "Rollout: the bandit against the baseline offer",

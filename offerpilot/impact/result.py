@@ -5,8 +5,10 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+from offerpilot.impact.columns import require
 from offerpilot.impact.inference import ALPHA, Estimate, p_text
 from offerpilot.text import cell, format_table, number
 
@@ -23,12 +25,13 @@ class Check:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.name}: {({True: 'passed', False: 'FAILED', None: 'not tested'})[self.passed]}. {self.text}"
+        state = {True: "passed", False: "FAILED", None: "not tested"}[self.passed]
+        return f"{self.name}: {state}. {self.text}"
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A list of rows in `details` to print, and which of their keys (all by default)."""
+    """Rows to print, and which of their keys (all by default)."""
 
     heading: str
     rows: Rows
@@ -83,6 +86,10 @@ class Result(Estimate):
         from offerpilot.impact.plots import figures
         from offerpilot.report import Section, write_report
 
+        require(
+            Path(path).suffix.lower() in (".html", ".htm"),
+            f"a report's name must end in .html, unlike {path}",
+        )
         sections = [
             Section("Reading", self.reading),
             *(Section(heading, figure=figure) for heading, figure in figures(self, self._curves)),

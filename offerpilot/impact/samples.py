@@ -47,7 +47,7 @@ def switchback(random: np.random.Generator, size: int = 120) -> Data:
 
 
 def ramp(random: np.random.Generator, size: int = 40_000) -> Data:
-    """Sessions as the service archives them, at 10% and then 50% while demand halves. The bandit earns 25% more."""
+    """Archived sessions at 10% and then 50%, while demand halves. The bandit earns 25% more."""
     member = random.integers(size, size=size)
     share = np.where(np.arange(size) < size // 2, 0.1, 0.5)
     bandit = random.random(size)[member] < share
@@ -66,7 +66,7 @@ def ramp(random: np.random.Generator, size: int = 40_000) -> Data:
 
 
 def routes(random: np.random.Generator, size: int = 120) -> Data:
-    """`size` routes over 18 months. A forecaster reaches half of them in three waves, and adds 2 to their index."""
+    """`size` routes over 18 months. A forecaster reaches half of them in three waves, and adds 2."""
     first = random.choice([7, 10, 13, 0, 0, 0], size)[:, None]
     month = np.arange(1, 19)
     live = (first > 0) & (month >= first)
@@ -98,7 +98,7 @@ def countries(random: np.random.Generator, size: int = 40) -> Data:
 
 
 def status(random: np.random.Generator, size: int = 8000) -> Data:
-    """Gold is offered at 50,000 points and 80% claim it. It adds 500 to next year's spend, so the jump is 400."""
+    """Gold is offered at 50,000 points and 80% claim it. It adds 500 to spend, so the jump is 400."""
     points = np.round(random.gamma(6, 7500, size))
     gold = (points >= 50_000) & (random.random(size) < 0.8)
     spend = 500 + 0.04 * points + 2e-7 * points**2 + 500 * gold + random.normal(0, 500, size)

@@ -49,7 +49,7 @@ class Average:
 
 @dataclass(frozen=True)
 class Staggered:
-    """Each value is an effect and its standard error. `events` are measured from the period before adoption."""
+    """Each value is an effect and its standard error. `events` start from the period before adoption."""
 
     overall: dict[str, tuple[float, float]]
     cells: dict[tuple[int, int], tuple[float, float]]
@@ -60,7 +60,7 @@ class Staggered:
 
 
 def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: bool) -> Staggered:
-    """`y` is complete, (periods, units). `first` is each unit's first treated period, or `periods` for never."""
+    """`y` is complete, (periods, units). `first` is each unit's first treated period, or one past all."""
     order = np.argsort(first, kind="stable")
     y, first, x = y.take(order, 1), first[order], None if x is None else x[:, order]
     periods, units = y.shape
@@ -73,7 +73,8 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
     def blank() -> Average:
         return Average(np.zeros(units))
 
-    simple, by_cohort, events = blank(), blank(), defaultdict(blank)
+    simple, by_cohort = blank(), blank()
+    events: dict[int, Average] = defaultdict(blank)
     cells, placebos = {}, []
     few_cells = sum(g - 1 for g in cohorts) <= MAX_TESTED_CELLS
     with progress("Comparing cohorts", len(cohorts)) as bar:
@@ -136,7 +137,7 @@ def _se(scores: np.ndarray) -> float:
 
 def _mean(estimates: list[tuple[float, np.ndarray]]) -> tuple[float, np.ndarray]:
     effects, scores = zip(*estimates, strict=True)
-    return sum(effects) / len(effects), sum(scores) / len(scores)
+    return sum(effects) / len(effects), np.mean(scores, axis=0)
 
 
 def _plain(treated: np.ndarray, controls: np.ndarray) -> Scored:

@@ -83,9 +83,9 @@ def uplift(
     curve, tenth = qini(held_out, on, y), deciles(held_out)
     spread = _top_against_bottom(tenth, on, y)
     if spread and spread.low > 0:
-        ranking = f"The better-scored half gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
+        ranking = f"gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
     else:
-        ranking = "The better-scored half gains no more than the rest, as far as the data shows, so do not target on these scores."
+        ranking = "shows no greater gain than the rest, so do not target on these scores."
     if out:
         write_scores(out, source, id, rows, {"uplift": scores, "decile": deciles(scores) + 1})
     points = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
@@ -106,7 +106,7 @@ def uplift(
         },
         shown=[Shown("Effect by decile of score, highest first", by_decile)],
         curves={"outcome": outcome},
-        reading=f"{describe(overall, f'The average effect on {outcome}')} {ranking}",
+        reading=f"{describe(overall, f'The average effect on {outcome}')} The better-scored half {ranking}",
     )
 
 

@@ -12,7 +12,7 @@ import orjson
 from offerpilot.errors import InputError
 from offerpilot.impact.columns import require
 from offerpilot.impact.inference import Estimate, estimate
-from offerpilot.impact.result import Check, Result, Shown, conclude, direction
+from offerpilot.impact.result import Check, Result, Rows, Shown, conclude, direction
 from offerpilot.text import number
 
 Z = estimate(0, 1).high
@@ -42,7 +42,7 @@ def value(
         list(given.values()).count(None) == (0 if result is None else 3),
         "give a result, or else effect, low and high",
     )
-    source = given if result is None else _load(result)
+    source: Mapping[str, Any] = given if result is None else _load(result)
     lift = [_number(source, key) for key in ("effect", "low", "high")]
     require(lift[1] <= lift[2], "low must not be above high")
     require(0 < members < math.inf and math.isfinite(margin), "members must be positive, and margin a number")
@@ -70,7 +70,7 @@ def value(
             "net": earned - paid - fixed_cost,
         }
 
-    cases = [
+    cases: Rows = [
         {"case": name, **ledger(extra)} for name, extra in zip(("estimate", "low", "high"), lift, strict=True)
     ]
     net, ends = cases[0]["net"], [case["net"] for case in cases[1:]]

@@ -124,6 +124,17 @@ def test_redundant_covariates_and_their_scale_change_nothing(bonus):
     assert pairs(padded) == approx(pairs(plain))
 
 
+def test_a_covariate_that_the_strata_already_hold_changes_nothing(bonus):
+    bonus["rank"] = bonus.tier.map({"blue": 1e11, "silver": 3e11, "gold": 7e11})
+    options = {**ARMS, "outcome": "spend", "strata": "tier"}
+    assert pairs(ab(bonus, **options, covariates="rank")) == approx(pairs(ab(bonus, **options)))
+
+
+def test_one_price_in_both_arms_is_no_difference(bonus):
+    result = ab(bonus.assign(spend=bonus.seats * 0.0165), **ARMS, outcome="spend/seats")
+    assert (result.effect, result.verdict) == (0, "inconclusive")
+
+
 def test_polars_and_pandas_agree(bonus):
     assert ab(pl.from_pandas(bonus), **ARMS, outcome="spend") == ab(bonus, **ARMS, outcome="spend")
 

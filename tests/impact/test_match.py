@@ -140,6 +140,20 @@ def test_every_spelling_of_treatment(loyalty, levels, control):
     assert match(respelt, **JOINING, control=control).effect == approx(match(loyalty, **JOINING).effect)
 
 
+def test_a_treatment_written_na_is_missing(loyalty):
+    result = match(
+        loyalty.assign(joined=loyalty.joined.astype(str).mask(loyalty.member < 4, "NA")), **JOINING
+    )
+    assert (result.effect, result["dropped_rows"]) == (approx(match(loyalty[3:], **JOINING).effect), 3)
+
+
+def test_scores_never_replace_the_input(loyalty, tmp_path):
+    loyalty.to_csv(path := tmp_path / "members.csv", index=False)
+    with pytest.raises(InputError, match="would replace the input"):
+        match(path, **JOINING, out=path)
+    assert pd.read_csv(path).shape == loyalty.shape
+
+
 def test_partitions_on_dask_equal_one_table(loyalty, scheduler, tmp_path):
     """Each partition lacks a category or an arm, and one has nothing usable."""
     loyalty.loc[:9, "spend"] = None
