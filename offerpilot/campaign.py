@@ -36,7 +36,7 @@ class Section(BaseModel):
 class Pricing(Section):
     list_price: Amount | None = None
     floor: Amount | None = None
-    max_quantity: int = Field(1, ge=1, le=10**9)
+    max_quantity: int = Field(ge=1, le=10**9)
 
 
 class Offer(Section):
@@ -95,7 +95,7 @@ class Campaign(Section):
     """A validated campaign file. Offers are referred to by their index in `offers`."""
 
     name: Name
-    pricing: Pricing = Pricing()
+    pricing: Pricing
     offers: tuple[Offer, ...] = Field(min_length=1, max_length=MAX_OFFERS)
     constraints: Constraints = Constraints()
     features: Features = Features()

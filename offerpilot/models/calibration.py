@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit, logit
+from scipy.special import logit
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,17 @@ class Calibration:
     def fit(cls, scores: np.ndarray, bought: np.ndarray) -> "Calibration":
         """`scores` must be out of fold."""
         values, index, counts = np.unique(scores, return_inverse=True, return_counts=True)
-        steps = isotonic_regression(np.bincount(index, bought) / counts, weights=counts)
-        sizes = steps.weights
-        centres = np.add.reduceat(values * counts, steps.blocks[:-1]) / sizes
-        # Two imagined sessions at the raw rate keep a step without buyers from claiming a rate of zero.
-        rates = (steps.x[steps.blocks[:-1]] * sizes + 2 * expit(centres)) / (sizes + 2)
-        return cls(centres, logit(isotonic_regression(rates, weights=sizes).x.clip(1e-6, 1 - 1e-6)))
+        centres, rates, sizes = _steps(values, np.bincount(index, bought) / counts, counts)
+        # Two imagined average sessions keep a small step at either end from claiming certainty.
+        centres, rates, _ = _steps(centres, (rates * sizes + 2 * bought.mean()) / (sizes + 2), sizes)
+        return cls(centres, logit(rates))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, self.scores, self.logits)
+
+
+def _steps(scores: np.ndarray, rates: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The mean score, rate and size of each step of the isotonic fit."""
+    fit = isotonic_regression(rates, weights=sizes)
+    starts = fit.blocks[:-1]
+    return np.add.reduceat(scores * sizes, starts) / fit.weights, fit.x[starts], fit.weights

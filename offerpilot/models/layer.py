@@ -7,13 +7,14 @@ Both read the same design row for a session and an offer:
     offer     what the trees add for this offer (purchase, quantity), then one indicator per offer
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from offerpilot.models.posterior import Posterior
 
-STEP = 64  # rows per Newton step
+STEP = 128  # rows per Newton step
 LOG_LIMIT = 30.0  # keeps every exponential finite
 
 # Per kind of term: prior mean, prior sd, variance gained per session, and prior odds of being nil.
@@ -122,13 +123,16 @@ class Beliefs:
         # A logistic model's curvature ignores the outcome, so turning a decline into a purchase adds 1
         # to its gradient and nothing else.
         likely = np.zeros(len(rows)) if late else self.conversion(rows)
-        purchase = self.purchase.aged(count).updated(rows, bought - likely, likely * (1 - likely))
+        errors, weights = bought - likely, likely * (1 - likely)
+        # After a shock far beyond chance, a plain Newton step would overshoot and then swing to and fro.
+        shock = (abs(errors.sum()) - 3 * math.sqrt(weights.sum())) / len(rows)
+        curvature = (rows.T * np.maximum(weights, shock / 1.5)) @ rows
+        purchase = self.purchase.aged(count).updated(errors @ rows, curvature)
         amount = self.quantity.aged(count)
-        if bought.any():
-            # Gamma quasi-likelihood. The larger of the expected and observed curvature damps the step
-            # after a purchase far above what was expected.
-            ratio = quantity[bought] / self.size(rows[bought])
-            curvature = np.full(len(ratio), max(1, ratio.mean() / 2))
-            amount = amount.updated(rows[bought], (ratio - 1) / self.dispersion, curvature / self.dispersion)
+        if len(buyers := rows[bought]):
+            # Gamma quasi-likelihood. Extra curvature damps the step after purchases far above expectation.
+            ratio = quantity[bought] / self.size(buyers)
+            curvature = max(1, ratio.sum() / len(ratio) / 2) * buyers.T @ buyers
+            amount = amount.updated((ratio - 1) @ buyers / self.dispersion, curvature / self.dispersion)
         demand = self.demand + (quantity.sum() - count * self.demand) / 2_000
         return Beliefs(purchase, amount, self.dispersion, float(demand), self.sessions + count)

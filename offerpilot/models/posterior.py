@@ -1,10 +1,10 @@
 """A Gaussian belief over the weights of a linear model that may drift."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrf
+from scipy.linalg.lapack import dgesv, dpotrf
 
 
 # A weight whose recent travel is beyond about 2.8 standard deviations is taken to be changing.
@@ -34,34 +34,33 @@ class Posterior:
         gain = sessions * (self.drift + surprise * variance * CATCH_UP)
         covariance = self.covariance + np.diag(np.minimum(gain, np.maximum(self.ceiling - variance, 0)))
         keep = math.exp(-sessions / TRAVEL_MEMORY)
-        return replace(self, covariance=covariance, travel=self.travel * keep, chance=self.chance * keep**2)
+        return self._with(self.mean, covariance, self.travel * keep, self.chance * keep**2)
 
     def pruned(self) -> "Posterior":
         """Shrink each weight that may be nil by the chance that it is, so noise does not steer offers.
 
         The odds come from the Savage-Dickey ratio: the posterior's density at zero over the prior's.
         """
-        doubtful = np.flatnonzero(self.odds)
-        mean, variance = self.mean[doubtful], self.covariance.diagonal()[doubtful]
-        ratio = np.sqrt(self.ceiling[doubtful] / variance) * np.exp(-(mean**2) / (2 * variance))
-        precision = self.odds[doubtful] * ratio / variance
-        return self.updated(np.eye(len(self.mean))[doubtful], -precision * mean, precision)
+        variance = self.covariance.diagonal()
+        ratio = np.sqrt(self.ceiling / variance) * np.exp(-(self.mean**2) / (2 * variance))
+        precision = self.odds * ratio / variance
+        return self.updated(-precision * self.mean, np.diag(precision))
 
-    def updated(self, design: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> "Posterior":
-        """One Newton step, given each row's first and negated second derivative of the log likelihood.
+    def updated(self, gradient: np.ndarray, curvature: np.ndarray) -> "Posterior":
+        """One Newton step on a log likelihood with gradient g and negated Hessian H.
 
-        With X scaled by the root of the curvature: S' = S - S X' (I + X S X')^-1 X S, and m' = m + S' X' g.
+        S' = (I + S H)^-1 S and m' = m + S' g.
         """
-        scaled = design * np.sqrt(curvature)[:, None]
-        spread = scaled @ self.covariance
-        solved = dposv(spread @ scaled.T + np.eye(len(design)), spread)[1]
-        covariance = self.covariance - spread.T @ solved
+        covariance = dgesv(self.covariance @ curvature + np.eye(len(gradient)), self.covariance)[2]
         covariance = (covariance + covariance.T) / 2
-        step = covariance @ (gradient @ design)
+        step = covariance @ gradient
         chance = self.chance + self.covariance.diagonal() - covariance.diagonal()
-        return replace(
-            self, mean=self.mean + step, covariance=covariance, travel=self.travel + step, chance=chance
-        )
+        return self._with(self.mean + step, covariance, self.travel + step, chance)
+
+    def _with(
+        self, mean: np.ndarray, covariance: np.ndarray, travel: np.ndarray, chance: np.ndarray
+    ) -> "Posterior":
+        return Posterior(mean, covariance, self.drift, self.ceiling, self.odds, travel, chance)
 
     def draws(self, rng: np.random.Generator, count: int, width: float) -> np.ndarray:
         """[weights, count] draws, `width` times as spread as the belief, in pairs around its mean."""

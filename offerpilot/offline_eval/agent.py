@@ -2,15 +2,31 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import repeat, zip_longest
 
 import numpy as np
 
+from offerpilot.campaign import Campaign
 from offerpilot.models.model import Model
 from offerpilot.policy.books import Books
 from offerpilot.policy.decide import Decision, Policy, Session
 from offerpilot.policy.usage import Usage
 
-LEARN_EVERY = 50  # sessions; the service's learner also works in batches
+# The service's learner runs on a timer, so the busier it is, the more sessions it takes at a time.
+LEARN_EVERY_SESSIONS, LEARN_EVERY_REPORTS = 50, 4
+
+
+class Scope:
+    """Books whose sessions close in the order that they were decided."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.books, self.closed = Books.opening(campaign), 0
+        self.unlearned: list[int] = []
+
+    def close(self, escrow: int, slack: int) -> None:
+        self.books.close(self.closed, escrow, slack)
+        self.closed += 1
+        self.unlearned.append(slack)
 
 
 class Agent:
@@ -20,48 +36,46 @@ class Agent:
         self.campaign = campaign = model.campaign
         self.policy = Policy(model, seed=seed)
         self.usage = Usage(campaign)
-        self.books = Books.opening(campaign)
-        self.segments: dict[int, Books] = defaultdict(lambda: Books.opening(campaign))
-        self._open: deque[tuple[int, np.ndarray, int | None]] = deque()
-        self._closed: dict[int | None, int] = defaultdict(int)
-        self._slack: dict[int | None, list[int]] = defaultdict(list)
+        self.overall = Scope(campaign)
+        self.segments: dict[int, Scope] = defaultdict(lambda: Scope(campaign))
+        self._open: deque[tuple[int, np.ndarray, Scope | None]] = deque()
         self._lessons: list[tuple[np.ndarray, float]] = []
+        self._reports = 0
 
     def decide(self, design: np.ndarray, segments: Sequence[int] | None = None) -> list[Decision]:
         """Decide a batch; lambda and the posterior hold still within it, so keep it to a few dozen."""
-        sessions = None if segments is None else [Session(segment=self.segments[code]) for code in segments]
+        scopes = [] if segments is None else [self.segments[code] for code in segments]
+        sessions = [Session(segment=scope.books) for scope in scopes]
         # With every offer eligible the floor always allows one, so no decision is None.
-        decisions = [d for d in self.policy.decide(design, self.books, self.usage, sessions) if d]
-        for i, decision in enumerate(decisions):
-            self._open.append(
-                (decision.offer, design[i, decision.offer], None if segments is None else segments[i])
-            )
+        decisions = [d for d in self.policy.decide(design, self.overall.books, self.usage, sessions) if d]
+        offers = [decision.offer for decision in decisions]
+        self._open.extend(zip_longest(offers, design[np.arange(len(offers)), offers], scopes))
         return decisions
 
     def report(self, quantities: Sequence[float], learn: Sequence[bool] | None = None) -> None:
         """Close the oldest open sessions at their offers' prices. The models skip those not in `learn`."""
-        campaign = self.campaign
-        for i, quantity in enumerate(quantities):
+        prices, floor, escrows = self.campaign.exact_prices, self.campaign.exact_floor, self.campaign.escrows
+        for quantity, wanted in zip(quantities, repeat(True) if learn is None else learn, strict=False):
             offer, row, segment = self._open.popleft()
-            slack = round(quantity * (campaign.exact_prices[offer] - campaign.exact_floor))
-            for scope in (None,) if segment is None else (None, segment):
-                self._books(scope).close(self._closed[scope], campaign.escrows[offer], slack)
-                self._closed[scope] += 1
-                self._slack[scope].append(slack)
-            if learn is None or learn[i]:
+            slack = round(quantity * (prices[offer] - floor)) if quantity else 0
+            self.overall.close(escrows[offer], slack)
+            if segment:
+                segment.close(escrows[offer], slack)
+            if wanted:
                 self._lessons.append((row, quantity))
-        if len(self._slack[None]) >= LEARN_EVERY:
+        self._reports += 1
+        if len(self.overall.unlearned) >= LEARN_EVERY_SESSIONS and self._reports >= LEARN_EVERY_REPORTS:
             self._learn()
 
-    def _books(self, scope: int | None) -> Books:
-        return self.books if scope is None else self.segments[scope]
-
     def _learn(self) -> None:
-        for scope, slack in self._slack.items():
-            books = self._books(scope)
-            books.steering = books.steering.observe(self.campaign, np.array(slack, float))
+        for scope in (self.overall, *self.segments.values()):
+            if scope.unlearned:
+                scope.books.steering = scope.books.steering.observe(
+                    self.campaign, np.array(scope.unlearned, float)
+                )
+                scope.unlearned.clear()
         if self._lessons:
             rows, quantities = zip(*self._lessons, strict=True)
             self.policy.believe(self.policy.beliefs.learn(np.array(rows), np.array(quantities)))
-        self._slack.clear()
         self._lessons.clear()
+        self._reports = 0

@@ -36,14 +36,14 @@ class Books:
     def copy(self) -> "Books":
         return replace(self, expectations=self.expectations.copy(), risks=self.risks.copy())
 
-    def headroom(self) -> int:
-        """The expected slack that the next decision may lose without taking window or campaign under."""
-        leaving = int(self.expectations[self.position % len(self.risks)])
-        return min(self.window_expected - leaving, self.expected)
+    def room(self) -> tuple[int, int]:
+        """The slack free for escrow (P1), and the expected slack that the next decision may lose (P2)."""
+        window = self.window_expected - int(self.expectations.item(self.position % len(self.risks)))
+        return self.slack - self.escrow, min(window, self.expected)
 
     def open(self, escrow: int, expected: int, risk: float) -> None:
         slot = self.position % len(self.risks)
-        self.window_expected += expected - int(self.expectations[slot])
+        self.window_expected += expected - int(self.expectations.item(slot))
         self.expectations[slot] = expected
         self.risks[slot] = risk
         self.expected += expected

@@ -1,6 +1,5 @@
 """Choose an offer: escrow, usage floor, guardrail, then Thompson Sampling among the offers left."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -67,20 +66,22 @@ class Policy:
         lucks = self.rng.random(len(sessions)).tolist()
         decisions: list[Decision | None] = []
         for session, luck, valuation in zip(sessions, lucks, valuations, strict=True):
-            scores, typical, lam, chances, units, gains, risks = valuation
-            scopes = (books,) if session.segment is None else (books, session.segment)
+            scores, lam, chances, units, gains, risks = valuation
             waits = usage.waits()
-            left, reason = self._narrow(session, scopes, usage, waits, gains, lag)
+            left, reason = self._narrow(session, books, usage, waits, gains, lag)
             if not left:
                 decisions.append(None)
                 continue
-            probabilities = _thompson(scores, usage.prices(waits, typical), left)
+            probabilities = _thompson(scores, usage.bonuses(waits), left)
             offer = _sample(probabilities, left, luck)
             usage.record(offer)
-            for scope in scopes:
-                scope.open(self.escrows[offer], gains[offer], risks[offer])
-            outlook = chances[offer], units[offer], gains[offer], risks[offer]
-            decisions.append(Decision(offer, probabilities, reason, *outlook, lam))
+            gain, risk = gains[offer], risks[offer]
+            books.open(self.escrows[offer], gain, risk)
+            if session.segment:
+                session.segment.open(self.escrows[offer], gain, risk)
+            decisions.append(
+                Decision(offer, probabilities, reason, chances[offer], units[offer], gain, risk, lam)
+            )
         return decisions
 
     def _penalties(self, books: Books, sessions: Sequence[Session]) -> np.ndarray:
@@ -95,16 +96,16 @@ class Policy:
     def _narrow(
         self,
         session: Session,
-        scopes: Sequence[Books],
+        books: Books,
         usage: Usage,
-        waits: list[float],
+        waits: list[int],
         gains: list[int],
         lag: int,
     ) -> tuple[list[int], str]:
         """The offers that the layers leave, and the last layer that took any away."""
-        free = headroom = math.inf
-        for scope in scopes:
-            free, headroom = min(free, scope.slack - scope.escrow), min(headroom, scope.headroom())
+        free, headroom = books.room()
+        if session.segment:
+            free, headroom = map(min, (free, headroom), session.segment.room())
         eligible = self.everything if session.eligible is None else session.eligible
         affordable, guarded = [], []
         for offer in eligible:
@@ -127,17 +128,16 @@ class Policy:
         return guarded, "escrow" if len(affordable) < len(eligible) else "thompson"
 
 
-def _thompson(scores: np.ndarray, bonuses: list[float], left: list[int]) -> list[float]:
+def _thompson(scores: np.ndarray, bonuses: np.ndarray, left: list[int]) -> list[float]:
     """The share of the posterior draws that each offer wins, mixed with a little even exploration."""
     probabilities = [0.0] * len(bonuses)
     if len(left) == 1:
         probabilities[left[0]] = 1.0
         return probabilities
     if len(left) < len(bonuses):
-        allowed = set(left)
-        bonuses = [bonus if offer in allowed else -math.inf for offer, bonus in enumerate(bonuses)]
+        bonuses[[offer for offer in range(len(bonuses)) if offer not in left]] = -np.inf
     # There are at most 256 offers, so the winners fit in bytes, which are quick to count.
-    winners = bytes((scores + bonuses).argmax(1).tolist())
+    winners = (scores + bonuses).argmax(1).astype(np.uint8).tobytes()
     per_win, even = (1 - EXPLORATION) / DRAWS, EXPLORATION / len(left)
     for offer in left:
         probabilities[offer] = per_win * winners.count(offer) + even

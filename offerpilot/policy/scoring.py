@@ -1,6 +1,8 @@
 """Value every offer for a batch of sessions, under draws from the posterior.
 
 score = sampled revenue + lambda x risk-adjusted slack - rent on the offer's escrow
+
+Scores are in units of a typical session's, so that bonuses and rents suit any campaign.
 """
 
 from collections.abc import Iterator
@@ -10,12 +12,12 @@ import numpy as np
 from offerpilot.models.layer import Beliefs, chance
 from offerpilot.models.model import BAND_WEIGHTS, Model
 
-DRAWS = 32
+DRAWS = 16
 WIDTH = 0.3  # the usage floor and a moving lambda explore too, so draws of full width only cost revenue
 
-# For one session: scores [draws, offers], a typical score and lambda; then for each offer the chance of a
+# For one session: scores [draws, offers], and lambda; then for each offer the chance of a
 # purchase, the expected units, the expected slack and the risk-adjusted slack.
-Valuation = tuple[np.ndarray, float, float, list[float], list[float], list[int], list[float]]
+Valuation = tuple[np.ndarray, float, list[float], list[float], list[int], list[float]]
 
 
 class Scorer:
@@ -27,6 +29,7 @@ class Scorer:
         self.prices = np.array(model.campaign.exact_prices, float)
         self.margins = self.prices - model.campaign.exact_floor
         self.escrows = np.array(model.campaign.escrows, float)
+        self.demand = max(beliefs.demand, 1e-9)
         self.dearest, self.spread = float(self.prices.max()), float(np.ptp(self.prices))
 
     def forecast(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,9 +47,9 @@ class Scorer:
         # It is plain slack as theta nears 0.
         theta = np.maximum(theta, 1e-30)
         adjusted = np.expm1(bands * (-theta * self.margins)[:, :, None]) @ BAND_WEIGHTS / -theta
-        typical = self.beliefs.demand * (self.dearest + lam * self.spread)
-        worth, cost = size * self.prices + lam * adjusted, typical * rent * self.escrows
+        typical = self.demand * (self.dearest + lam * self.spread)
+        worth, cost = (size * self.prices + lam * adjusted) / typical, rent * self.escrows
         scores = (chances * worth[:, :, None] - cost[:, :, None]).transpose(0, 2, 1).copy()
         expected = np.floor(units * self.margins).astype(np.int64)
-        tables = typical[:, 0], lam[:, 0], conversion, units, expected, conversion * adjusted
+        tables = lam[:, 0], conversion, units, expected, conversion * adjusted
         return zip(scores, *(table.tolist() for table in tables), strict=True)

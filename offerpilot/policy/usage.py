@@ -5,16 +5,16 @@ after its `min_count`-th most recent serving. That position is its deadline. No 
 so serving the earliest deadline first meets them all.
 """
 
-import math
 from collections import deque
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from offerpilot.campaign import Campaign
 
 NO_OFFER = -1
-PRICE_AT_DEADLINE = 1.0  # in units of a typical session's score
+NEVER = 2**62
 
 
 def opening_window(campaign: Campaign) -> np.ndarray:
@@ -23,16 +23,22 @@ def opening_window(campaign: Campaign) -> np.ndarray:
     return np.concatenate([np.full(campaign.constraints.window - len(turns), NO_OFFER), turns])
 
 
+@cache
+def _bonuses(length: int, offers: int, count: int) -> np.ndarray:
+    """The bonus for each wait. It falls faster where the floors leave little room to choose."""
+    horizon = 3 * (length / offers - count + 1) / max(count, 1)
+    return np.exp(-np.arange(length + 1) / horizon) * (count > 0)
+
+
 class Usage:
     def __init__(self, campaign: Campaign, position: int = 0, window: np.ndarray | None = None) -> None:
         """`window` holds the offer served at position p in slot p % window, or NO_OFFER."""
-        self.length, count = campaign.constraints.window, campaign.min_count
+        self.length, count, offers = campaign.constraints.window, campaign.min_count, len(campaign.offers)
         self.position = position
-        self.spare = self.length - count * len(campaign.offers)
-        # The bonus falls e-fold over this many decisions: fewer where the floors leave little room.
-        self.horizon = 3 * (self.spare / len(campaign.offers) + 1) / max(count, 1)
-        # An offer that is short of its share starts out overdue.
-        self.deadlines = [deque([position - 1] * count or [math.inf], count or 1) for _ in campaign.offers]
+        self.spare = self.length - count * offers
+        self._bonuses = _bonuses(self.length, offers, count)
+        # An offer that is short of its share starts out overdue. With no floor, none ever falls due.
+        self.deadlines = [deque([position - 1] * count or [NEVER], count or 1) for _ in range(offers)]
         self.active = count > 0
         if self.active:
             slots = (opening_window(campaign) if window is None else window).tolist()
@@ -41,11 +47,12 @@ class Usage:
                 if offer != NO_OFFER:
                     self.deadlines[offer].append(deadline)
 
-    def waits(self) -> list[float]:
+    def waits(self) -> list[int]:
         """For each offer, how many more decisions may pass it over; negative once it is short."""
-        return [deadlines[0] - self.position for deadlines in self.deadlines]
+        position = self.position
+        return [deadlines[0] - position for deadlines in self.deadlines]
 
-    def due(self, waits: Sequence[float], allowed: Sequence[int], margin: int) -> int | None:
+    def due(self, waits: Sequence[int], allowed: Sequence[int], margin: int) -> int | None:
         """The offer that must be served now, if any. Keeping one on time comes before one catching up."""
         if min(waits) > margin:
             return None
@@ -53,10 +60,9 @@ class Usage:
         pressing = [(waits[offer] < 0, waits[offer], offer) for offer in allowed if waits[offer] <= margin]
         return min(pressing)[2] if pressing else None
 
-    def prices(self, waits: Sequence[float], typical_score: float) -> list[float]:
-        """A bonus that grows as a deadline nears, so that the floor is filled where it costs least."""
-        top = PRICE_AT_DEADLINE * typical_score
-        return [top * math.exp(-wait / self.horizon) if wait > 0 else top for wait in waits]
+    def bonuses(self, waits: Sequence[int]) -> np.ndarray:
+        """A bonus that grows to one typical score at the deadline, to fill the floor where it costs least."""
+        return self._bonuses.take(waits, mode="clip")
 
     def record(self, offer: int) -> None:
         if self.active:

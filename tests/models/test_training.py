@@ -1,0 +1,142 @@
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import offerpilot
+from offerpilot import InputError, load_campaign, load_model, sample_log, train
+from offerpilot.cli import main
+from offerpilot.logs import read_log
+from offerpilot.offline_eval.simulation.worlds import WORLDS
+
+POINTS = WORLDS["points"].campaign
+
+
+@pytest.fixture(scope="module")
+def history():
+    return pd.DataFrame(sample_log("points", 4_000))
+
+
+@pytest.fixture(scope="module")
+def model(history):
+    return train(POINTS, history).model
+
+
+def predictions(model, table):
+    return model.predict(model.design(model.encoder.from_log(read_log(model.campaign, table))))
+
+
+def with_feature(campaign, name, kind="numeric"):
+    features = campaign.features.model_copy(update={kind: (*getattr(campaign.features, kind), name)})
+    return campaign.model_copy(update={"features": features})
+
+
+def test_predictions_are_close_to_the_truth_for_every_offer(model):
+    table, truth = WORLDS["points"].logged(9, np.full(3_000, -1.0))
+    conversion, size = predictions(model, table)
+    assert conversion.mean(0) == pytest.approx(truth.conversion.mean(0), rel=0.3)
+    assert np.corrcoef((conversion * size).ravel(), truth.units.ravel())[0, 1] > 0.85
+
+
+def test_the_same_log_gives_the_same_model_from_any_frame(model, history):
+    assert train(POINTS, pl.from_pandas(history[::-1])).model.version == model.version
+
+
+def test_requests_are_encoded_as_the_log_was(model, history):
+    rows, unseen = model.encoder.from_contexts(history[:200].to_dict("records"))
+    np.testing.assert_array_equal(rows, model.encoder.from_log(read_log(POINTS, history[:200])))
+    assert not unseen
+
+
+def test_missing_unseen_and_extreme_values_are_scored(model):
+    contexts = [dict.fromkeys(model.example), model.example | {"tier": "new", "balance": 1e300}]
+    rows, unseen = model.encoder.from_contexts(contexts)
+    conversion, size = model.predict(model.design(rows))
+    assert unseen == ["tier"]
+    assert ((conversion > 0) & (conversion < 1) & (size > 0) & (size <= 60_000)).all()
+
+
+@pytest.mark.parametrize(
+    "thin",
+    [
+        lambda log: log[log.offer_id != "off40"],
+        lambda log: log[log.offer_id == "off50"],
+        lambda log: log.assign(quantity=log.quantity * (log.offer_id != "off40")),
+        lambda log: log.assign(quantity=0),
+        lambda log: log.assign(quantity=5_000),
+        lambda log: log.assign(balance=np.nan, tier=None),
+        lambda log: log[:1],
+        lambda log: log[:12],
+        lambda log: None,
+    ],
+)
+def test_a_thin_log_still_trains(history, thin):
+    trained = train(POINTS, thin(history[:1_000]))
+    conversion, size = predictions(trained.model, history[:50])
+    assert ((conversion > 0) & (conversion < 1) & (size > 0)).all()
+    assert (
+        any("buyers" in warning or "cold" in warning for warning in trained.warnings)
+        or conversion.min() > 0.9
+    )
+    json.dumps(trained.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "leak"),
+    [
+        ("numeric", lambda q: (q > 0) * 1),
+        ("numeric", lambda q: np.where(q > 0, 0.015, np.nan)),
+        ("numeric", lambda q: q * 0.015),
+        ("categorical", lambda q: np.where(q > 0, "card", "none")),
+    ],
+)
+def test_an_outcome_under_another_name_is_refused(history, kind, leak):
+    with pytest.raises(InputError, match=r"'paid'.*outcome"):
+        train(with_feature(POINTS, "paid", kind), history.assign(paid=leak(history.quantity)))
+
+
+def test_a_feature_with_a_level_per_row_is_not_taken_for_an_outcome(history):
+    trained = train(with_feature(POINTS, "ticket", "categorical"), history.assign(ticket=history.index))
+    assert trained.checks[-1].auc < 0.85
+
+
+def test_a_bundle_is_plain_json_and_predicts_the_same(history, tmp_path):
+    model = train(POINTS, history, tmp_path).model
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+    assert json.loads((tmp_path / "model.json").read_text())["format"] == 1
+    np.testing.assert_array_equal(predictions(load_model(tmp_path), history), predictions(model, history))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:5_000], "cannot open the model"),
+        (lambda text: text.replace('"format":1', '"format":2'), "format 2"),
+        (lambda text: text.replace('"floor":0.016', '"floor":0.015'), "changed or damaged"),
+    ],
+)
+def test_a_damaged_bundle_is_refused(model, tmp_path, damage, cause):
+    offerpilot.models.bundle.save_model(model, tmp_path)
+    (tmp_path / "model.json").write_text(damage((tmp_path / "model.json").read_text()))
+    with pytest.raises(InputError, match=cause):
+        load_model(tmp_path)
+
+
+def test_the_real_log(shared, tmp_path, capsys):
+    folder = shared / "storefront"
+    assert not main(
+        ["train", f"{folder}/campaign.toml", f"{folder}/sessions.csv", f"--out={tmp_path}", "--json"]
+    )
+    overall = json.loads(capsys.readouterr().out)["checks"][-1]
+    assert (overall["sessions"], overall["conversion"]) == (3_000, pytest.approx(0.08, abs=0.001))
+    assert overall["predicted_conversion"] == pytest.approx(0.08, rel=0.25)
+    assert overall["auc"] > 0.82 and overall["log_loss"] < 0.225
+
+
+@pytest.mark.parametrize("column", ["FLAG_TRANSACTION", "OFFER_RICHNESS_APPLIED"])
+def test_the_real_logs_outcomes_are_refused(shared, column):
+    campaign = with_feature(load_campaign(shared / "storefront/campaign.toml"), column)
+    with pytest.raises(InputError, match=column):
+        train(campaign, shared / "storefront/sessions.csv")

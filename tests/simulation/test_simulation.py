@@ -1,0 +1,107 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+
+from offerpilot import InputError, sample_log, simulate, train
+from offerpilot.cli import main
+from offerpilot.offline_eval.simulation.audit import audit
+from offerpilot.offline_eval.simulation.oracle import oracle
+from offerpilot.offline_eval.simulation.play import Bandit, play
+from offerpilot.offline_eval.simulation.simulate import trained
+from offerpilot.offline_eval.simulation.worlds import WORLDS
+
+
+@pytest.mark.parametrize("name", ["varied", "routes"])
+def test_the_oracle_is_the_linear_programmes_optimum(name):
+    population, n = WORLDS[name].live(0, 400), 400
+    prices, segments = np.array(population.campaign.prices), population.segments
+    slack = population.units * (prices - 0.016)
+    floors = (
+        [slack.ravel()]
+        if segments is None
+        else [(slack * (segments == s)[:, None]).ravel() for s in range(3)]
+    )
+    exact = linprog(
+        -(population.units * prices).ravel(),
+        A_ub=-np.vstack([*floors, np.tile(np.eye(3), n)]),
+        b_ub=[0] * len(floors) + [-0.1 * n] * 3,
+        A_eq=np.repeat(np.eye(n), 3, axis=1),
+        b_eq=np.ones(n),
+    )
+    assert oracle(population) == pytest.approx(-exact.fun / n, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_a_worlds_stated_truth_is_what_its_customers_do(name):
+    population = WORLDS[name].live(0, 200_000)
+    assert population.quantities.mean(0) == pytest.approx(population.units.mean(0), rel=0.05)
+
+
+def test_the_audit_on_a_run_worked_by_hand():
+    campaign = WORLDS["seats"].campaign.changed(window=3, min_share=1 / 3)
+    population = replace(WORLDS["seats"].live(0, 6), campaign=campaign)
+    population.quantities[:] = np.array([1, 1, 0, 1, 1, 0])[:, None]
+    found = audit(population, np.array([2, 2, 1, 0, 2, 1]))  # slack -30, -30, 0, 70, -30, 0
+    assert (found.lowest_slack, found.breached, found.warm_up, found.ppp) == (-60, 0.25, 3, 245)
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_the_floor_holds_and_the_usage_floor_follows_in_every_world(name):
+    [setting] = simulate(name, sessions=6_000, delay=100).settings
+    assert setting.lowest_slack >= 0
+    assert setting.warm_up < 5_000
+    assert 0.7 < setting.share_of_oracle < 1
+
+
+def test_the_stated_risk_holds_and_more_of_it_earns_more():
+    careful, bold = simulate("varied", delay=50, risks=[0.02, 1], seeds=3).settings
+    assert careful.breached <= 0.02
+    assert 0.79 < careful.share_of_oracle < 0.9 < bold.share_of_oracle  # always giving 45% off earns 0.76
+
+
+def test_an_opening_reserve_removes_the_warm_up():
+    world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(opening_reserve=3_000))
+    assert simulate(world, sessions=2_000).settings[0].warm_up == 0
+
+
+def test_predictions_follow_demand_down():
+    ratios = []
+    for seed in range(6):
+        population = WORLDS["slump"].live(seed, 2_400)
+        bandit = Bandit(trained(WORLDS["slump"], seed), population, seed)
+        offers, part = play(bandit, population, 50), np.arange(2_200, 2_400)
+        ratios.append(
+            np.array(bandit.conversion)[part].sum() / population.conversion[part, offers[part]].sum()
+        )
+    assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_a_world_from_the_users_model_and_log(tmp_path, capsys):
+    log, report = str(tmp_path / "seats.csv"), tmp_path / "report.html"
+    assert not main(["simulate", "--world", "seats", "--sessions", "3000", "--write-log", log])
+    train(WORLDS["seats"].campaign, log, tmp_path)
+    flags = ["--sessions", "2000", "--window-risk", "0.02,1", "--report", str(report), "--json"]
+    assert not main(["simulate", "--model", str(tmp_path), "--log", log, *flags])
+    settings = json.loads(capsys.readouterr().out)["settings"]
+    assert [setting["window_risk"] for setting in settings] == [0.02, 1]
+    assert settings[0]["oracle"] == pytest.approx(oracle(WORLDS["seats"].live(0, 2_000)), rel=0.3)
+    assert all(setting["ppp"] >= 250 for setting in settings)
+    assert "revenue per session" in report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"world": "seat"}, "did you mean 'seats'"),
+        ({"sessions": 10}, "sessions must be between"),
+        ({"delay": -1}, "delay must be 0 or more"),
+        ({"risks": [2]}, "window_risk"),
+        ({"log": sample_log(sessions=10)}, "both the model and the log"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        simulate(**arguments)
