@@ -82,7 +82,10 @@ class LabelReader:
         codes = np.empty(sum(map(len, self._codes)), np.int32)
         row = offset = 0
         for part, distinct in zip(self._codes, self._values, strict=True):
-            ranks[offset : offset + len(distinct)].take(part, out=codes[row : row + len(part)], mode="clip")
+            final = ranks[offset : offset + len(distinct)]
+            codes[row : row + len(part)] = (
+                part if (final == np.arange(len(final))).all() else final.take(part)
+            )
             row, offset = row + len(part), offset + len(distinct)
         self._codes, self._values = [], []
         levels = values.take(examples)
@@ -104,8 +107,11 @@ def _encode(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
         whole = to_numpy(cells)
         low, high = int(whole.min()), int(whole.max())
         if high - low <= len(whole):  # Close enough together to be their own codes, with no hashing.
-            codes, unused = np.subtract(whole, low, dtype=np.int64), np.ones(high - low + 1, bool)
-            unused[codes] = False
+            codes = whole if low == 0 else np.subtract(whole, low, dtype=np.int64)
+            unused = np.zeros(high - low + 1, bool)
+            if len(unused) > 2:
+                unused[:] = True
+                unused[codes] = False
             return codes, pa.array(low + np.arange(len(unused)), mask=unused)
     coded = pc.dictionary_encode(cells, null_encoding="encode")
     return to_numpy(coded.indices), coded.dictionary

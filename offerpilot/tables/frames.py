@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from offerpilot.errors import InputError
 from offerpilot.tables.table import Table
+
+FEW_LEVELS = 4
 
 
 class FrameTable(Table):
@@ -33,10 +36,25 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "to_arrow"):
-        return values.to_arrow()
+        return _from_polars(values)
     try:
         # For plain floats NaN already means missing, and looking for it would cost a pass.
         return pa.array(values, from_pandas=str(getattr(values, "dtype", "")) != "float64")
     except (pa.ArrowException, OverflowError):
         text = (None if value is None else str(value) for value in values)
         return pa.array([None if cell in ("nan", "<NA>", "NaT") else cell for cell in text], pa.string())
+
+
+def _from_polars(series: Any) -> pa.Array:
+    """Text with a few values, such as a test's groups, is coded by comparing, far quicker than by hashing."""
+    if str(series.dtype) == "String" and not series.null_count():
+        levels = series.gather_every(len(series) // 256 + 1).unique().sort().to_list()
+        if len(levels) <= FEW_LEVELS:
+            codes, found = np.zeros(len(series), np.int8), 0
+            for code, level in enumerate(levels):
+                hits = (series == level).to_numpy()
+                codes += hits.view(np.int8) * np.int8(code)
+                found += int(np.count_nonzero(hits))
+            if found == len(series):
+                return pa.DictionaryArray.from_arrays(codes, pa.array(levels, pa.string()), safe=False)
+    return series.to_arrow()

@@ -150,6 +150,8 @@ def test_numbers_as_people_write_them():
         ([Decimal("0.50")], ["0.5"]),
         (np.array([-100, 100, 10] * 99, np.int8), ["-100", "100", "10"] * 99),
         (pd.Categorical(["b", None], ["a", "b"]), ["b", None]),
+        (pl.Series(["b", "a ", "b"]), ["b", "a", "b"]),
+        (pl.Series(["a", "rare"] + ["a"] * 999), ["a", "rare"] + ["a"] * 999),
         (["NA", "EU"], ["NA", "EU"]),
         (["NA", "1", "0"], [None, "1", "0"]),
         ([datetime(2024, 9, 30)], ["2024-09-30"]),
