@@ -8,10 +8,11 @@ A campaign lives on one primary, so every form resolves to a plain client. After
 connect again: the primary may have moved.
 """
 
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from redis import Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
 from redis.retry import Retry
@@ -39,13 +40,14 @@ def primary_url(url: str, campaign_name: str) -> str:
     parts = urlsplit(url)
     login, at, hosts = parts.netloc.rpartition("@")
     service, _, database = parts.path.strip("/").partition("/")
+    ask = partial(_ask_sentinel, service) if kind == "sentinel" else partial(_ask_cluster, campaign_name)
     failure = RedisError(f"no {kind} node knows the primary")
     for seed in hosts.split(","):
         try:
-            with _client(f"{scheme}://{login}{at}{seed}?{parts.query}", LOOKUP_SECONDS) as node:
-                found = (
-                    _ask_sentinel(node, service) if kind == "sentinel" else _ask_cluster(node, campaign_name)
-                )
+            try:
+                found = ask(f"{scheme}://{login}{at}{seed}?{parts.query}")
+            except AuthenticationError:  # sentinels often have no password, though their servers do
+                found = ask(f"{scheme}://{seed}?{parts.query}")
         except RedisError as error:
             failure = error
             continue
@@ -69,11 +71,13 @@ def _client(url: str, timeout: float) -> Redis:
         raise InputError(f"cannot use the Redis URL: {error}") from None
 
 
-def _ask_sentinel(node: Redis, service: str) -> Any:
-    return node.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", unquote(service))
+def _ask_sentinel(service: str, url: str) -> Any:
+    with _client(url, LOOKUP_SECONDS) as node:
+        return node.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", unquote(service))
 
 
-def _ask_cluster(node: Redis, campaign_name: str) -> Any:
+def _ask_cluster(campaign_name: str, url: str) -> Any:
     slot = key_slot(Keys.of(campaign_name).state.encode())
-    ranges = node.execute_command("CLUSTER", "SLOTS")
+    with _client(url, LOOKUP_SECONDS) as node:
+        ranges = node.execute_command("CLUSTER", "SLOTS")
     return next((primary for first, last, primary, *_ in ranges if first <= slot <= last), None)

@@ -20,10 +20,11 @@ from offerpilot.service.ledger import Ledger, read_steering
 from offerpilot.service.status import record_history
 from offerpilot.service.store import StorageError, Store, within
 
-ROUND_SECONDS = 0.1
+# A round holds up Redis, so under traffic they are frequent and small, and lessons gather over several.
+IDLE_SECONDS, BUSY_SECONDS, LESSON_SECONDS = 0.1, 0.005, 0.2
 HISTORY_SECONDS = 1.0
-ROUND_SESSIONS = 1_024
-PAUSES = 8  # a round stops this many times at most, to let waiting requests through
+MAX_LESSONS = 2_048
+PAUSES = 16  # learning stops this many times at most, to let waiting requests through
 TIMEOUT_SECONDS = 2.0
 HEADER = struct.Struct("<dd?H")  # as packed by lesson_of in sessions.lua
 
@@ -47,45 +48,48 @@ class Lesson(NamedTuple):
 class Learner:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self.store, self.ledger, self.name = store, ledger, secrets.token_hex(8)
-        self._history_due = 0.0
+        self._lessons_due = self._history_due = 0.0
 
     async def run(self) -> None:
         while True:
+            pause = IDLE_SECONDS
             try:
-                busy = await self.round(time())
+                if await self.round(time()):
+                    pause = BUSY_SECONDS
             except StorageError:
-                busy = False
+                pass  # the desk reports outages
             except Exception:
                 log.exception("The learner failed, and will try again")
-                await asyncio.sleep(TIMEOUT_SECONDS)
-                busy = False
-            await asyncio.sleep(0 if busy else ROUND_SECONDS)
+                pause = TIMEOUT_SECONDS
+            await asyncio.sleep(pause)
 
     async def round(self, now: float) -> bool:
-        """Expire, learn and forget what is due at `now`. Returns True if more is waiting."""
-        reply = await self.store.run(
-            "upkeep", self.name, now, ROUND_SESSIONS, deadline=within(TIMEOUT_SECONDS)
-        )
+        """Expire, learn and forget what is due at `now`. Returns True if there was anything."""
+        reply = await self.store.run("upkeep", self.name, now, deadline=within(TIMEOUT_SECONDS))
         if not reply:
             return False
-        busy, version, learned, lessons = reply
+        moved, version, learned, waiting = reply
         model = self.ledger.policy.model
-        if lessons and version.decode() == model.version:
-            await self._learn(model, learned, [Lesson.unpack(lesson) for lesson in lessons])
-        if now >= self._history_due:
-            self._history_due = now + HISTORY_SECONDS
+        due = within(0) >= self._lessons_due or not moved or waiting >= MAX_LESSONS
+        if waiting and due and version.decode() == model.version:
+            self._lessons_due = within(LESSON_SECONDS)
+            await self._learn(model, learned)
+        if within(0) >= self._history_due:
+            self._history_due = within(HISTORY_SECONDS)
             await record_history(self.store)
-        return bool(busy)
+        return moved > 0 or waiting > MAX_LESSONS
 
-    async def _learn(self, model: Model, learned: bytes, lessons: list[Lesson]) -> None:
+    async def _learn(self, model: Model, learned: bytes) -> None:
+        """Whatever is read here is published only if `learned` is still the latest version."""
+        keys, deadline = self.store.keys, within(TIMEOUT_SECONDS)
+        packed = await self.store.call("LRANGE", keys.lessons, 0, MAX_LESSONS - 1, deadline=deadline)
+        lessons = [Lesson.unpack(lesson) for lesson in packed]
         scopes = defaultdict(list, campaign=lessons)
         for lesson in lessons:
             if lesson.segment:
                 scopes[lesson.segment].append(lesson)
         fields = [f"beliefs:{model.version}", *(f"steering:{scope}" for scope in scopes)]
-        stored = await self.store.call(
-            "HMGET", self.store.keys.state, *fields, deadline=within(TIMEOUT_SECONDS)
-        )
+        stored = await self.store.call("HMGET", keys.state, *fields, deadline=deadline)
         if not stored[0]:
             return
         beliefs, predicted, purchases = await _study(bundle.loads(Beliefs, stored[0]), model, lessons)

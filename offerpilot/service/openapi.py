@@ -7,6 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
 from offerpilot.service.desk import Desk
+from offerpilot.service.gate import OPEN_PATHS
 from offerpilot.service.schemas import Offer, Problem, Receipt
 
 COMMON = {
@@ -65,6 +66,8 @@ def document(app: FastAPI, desk: Desk, keyed: bool) -> dict[str, Any]:
     if keyed:
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"key": []}]
-        for path in ("/healthz", "/readyz"):
+        for path in OPEN_PATHS:
             spec["paths"][path]["get"]["security"] = []
+        for path in ("/status", "/metrics"):
+            spec["paths"][path]["get"]["responses"]["401"] = {"description": COMMON[401]}
     return spec

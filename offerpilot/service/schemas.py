@@ -97,9 +97,11 @@ class Schemas:
 
         dearest = max(campaign.pricing.list_price or 0, *campaign.prices)
         most = min(REVENUE_LIMIT * dearest * campaign.pricing.max_quantity, 2**53 / campaign.scale)
+        # The ledger checks the cap, since an open offer keeps the one that it was made with.
+        whole: dict[str, Any] = {"type": "integer", "maximum": campaign.pricing.max_quantity}
         outcome = {
             "session_id": Id,
-            "quantity": Annotated[float, Field(ge=0, le=1e15, json_schema_extra={"type": "integer"})],
+            "quantity": Annotated[float, Field(ge=0, le=1e15, json_schema_extra=whole)],
             "revenue": NotRequired[Annotated[float, Field(ge=0, le=most)] | None],
             "offer_id": NotRequired[offer_id | None],
         }

@@ -57,6 +57,8 @@ def run(
             print(f"Books in {data_dir}, archive in {archive}", file=sys.stderr)
             sidecar = ["sidecar", str(model_dir), "--redis", url, "--archive", str(archive), "--archive-only"]
             stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
+        else:
+            print("Events are kept for the retention period, or until `offerpilot sidecar` archives them", file=sys.stderr)
 
         config = uvicorn.Config(
             partial(_worker, url, model.campaign.name, api_key, os.getpid() if workers > 1 else None),

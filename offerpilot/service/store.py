@@ -49,6 +49,7 @@ class Store:
         self.url, self.campaign_name, self.keys = url, campaign_name, Keys.of(campaign_name)
         self._key_arguments = (len(self.keys), *(key.encode() for key in self.keys))
         self._connection: AbstractConnection | None = None
+        self._lookup: asyncio.Future[str] | None = None
         self._turn = asyncio.Lock()
 
     async def run(self, name: str, *arguments: Any, deadline: float) -> Any:
@@ -75,7 +76,7 @@ class Store:
     async def _send(self, command: tuple[Any, ...]) -> Any:
         try:
             if self._connection is None:
-                url = await asyncio.to_thread(primary_url, self.url, self.campaign_name)
+                url = await self._find_primary()
                 pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None)
                 self._connection = pool.make_connection()
             assert self._connection is not None
@@ -87,6 +88,14 @@ class Store:
             # A reply may still be on its way, or the primary may have moved.
             await self.close()
             raise
+
+    async def _find_primary(self) -> str:
+        """A search past a silent sentinel can outlast one caller's deadline, so the next caller joins it."""
+        if self._lookup is None:
+            self._lookup = asyncio.ensure_future(asyncio.to_thread(primary_url, self.url, self.campaign_name))
+        await asyncio.wait([self._lookup])
+        lookup, self._lookup = self._lookup, None
+        return lookup.result()
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

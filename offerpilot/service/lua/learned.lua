@@ -6,5 +6,6 @@ redis.call('LTRIM', LESSONS, ARGV[3], -1)
 redis.call('HSET', STATE, 'learned', ARGV[2], unpack(ARGV, 6))
 count('predicted_purchases', ARGV[4])
 count('learned_purchases', ARGV[5])
+if redis.call('LLEN', LESSONS) == 0 then count('caught_up', redis.call('TIME')[1] - total('caught_up')) end
 save()
 return 1

@@ -1,9 +1,9 @@
 -- Under the learner's lease: expire offers, turn finished sessions into lessons, and forget old ones.
 -- Each job walks ARRIVALS with its own cursor: `swept`, `taught` and `forgotten`.
--- ARGV: the caller's name, the time, and how many sessions each job may take. Returns nil without the lease.
-local LEASE_SECONDS = 2
+-- ARGV: the caller's name and the time. Returns nil without the lease.
+local LEASE_SECONDS, MAX_SESSIONS, PAGE = 2, 512, 32
 local PATIENCE, LEAST_PATIENCE_SECONDS, PURCHASES_TO_JUDGE = 3, 1, 10
-local caller, now, limit = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local caller, now = ARGV[1], tonumber(ARGV[2])
 
 local clock = tonumber(redis.call('TIME')[1])
 local holder, lease_ends = unpack(redis.call('HMGET', STATE, 'learner', 'lease_ends'))
@@ -12,25 +12,28 @@ if holder ~= caller or clock + LEASE_SECONDS ~= tonumber(lease_ends) then
   redis.call('HSET', STATE, 'learner', caller, 'lease_ends', clock + LEASE_SECONDS)
 end
 
-local busy = false
+-- After an outage, callers get the grace period again to send the outcomes that could not be stored.
+if holder and clock > tonumber(lease_ends) + LEASE_SECONDS then
+  count('expiries_resume', math.floor(now + terms.grace) - total('expiries_resume'))
+end
+
+local moved = 0
 
 -- Pass sessions to `take` in order until it returns false, and return how many it took.
 local function walk(cursor, take)
   local taken = 0
-  while taken < limit do
-    local ids = arrivals(total(cursor) + taken, 64)
+  repeat
+    local ids = arrivals(total(cursor) + taken, PAGE)
     for _, id in ipairs(ids) do
       if not take(read_session(id)) then return taken end
-      taken = taken + 1
+      taken, moved = taken + 1, moved + 1
     end
-    if #ids < 64 then return taken end
-  end
-  busy = true
+  until #ids < PAGE or taken >= MAX_SESSIONS
   return taken
 end
 
 count('swept', walk('swept', function(s)
-  if s.deadline >= now then return false end
+  if s.deadline >= now or total('expiries_resume') > now then return false end
   if s.open then
     expire(s, now)
     write_session(s)
@@ -56,7 +59,8 @@ count('taught', walk('taught', function(s)
   return true
 end))
 if #lessons > 0 then redis.call('RPUSH', LESSONS, unpack(lessons)) end
-if not busy and redis.call('LLEN', LESSONS) <= limit then count('caught_up', clock - total('caught_up')) end
+local waiting = redis.call('LLEN', LESSONS)
+if waiting == #lessons and waiting < MAX_SESSIONS then count('caught_up', clock - total('caught_up')) end
 
 local needed = math.min(total('swept'), total('taught'))
 local forgotten = walk('forgotten', function(s)
@@ -71,4 +75,4 @@ if redis.call('EXISTS', ARCHIVED) == 0 then
   local oldest = string.format('%.0f', math.max(now - terms.lifetime - terms.retention, 0) * 1000)
   redis.call('XTRIM', EVENTS, 'MINID', '~', oldest)
 end
-return {busy, terms.model, learned, redis.call('LRANGE', LESSONS, 0, 2 * limit - 1)}
+return {moved, terms.model, learned, waiting}
