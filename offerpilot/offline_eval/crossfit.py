@@ -6,7 +6,7 @@ boost from it, and are kept only if they predict unseen rows better, as they do 
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
@@ -49,40 +49,43 @@ class CrossFit:
         last_priors: Sequence[float] = (),
     ) -> "CrossFit":
         """`last_priors` fixes the prior sd of the last smooth terms; the others share one that is tuned."""
-        candidates = []
-        for sd in PRIORS if len(target) < PLENTY else PRIORS[-1:]:
+
+        def loss(model: CrossFit) -> float:
+            return _loss(model.scores(inputs, fold), target, classes) + MIN_TREE_GAIN * bool(model.boosters)
+
+        def ridge(sd: float) -> CrossFit:
             priors = np.array([*[sd] * (inputs.smooth.shape[1] - len(last_priors)), *last_priors])
-            weights = [
-                _ridge(inputs.smooth[fold != k], target[fold != k], classes, priors) for k in range(FOLDS)
-            ]
-            scores = np.empty((len(target), weights[0].shape[1]))
-            for k in range(FOLDS):
-                scores[fold == k] = _linear(weights[k], inputs.smooth[fold == k])
-            candidates.append((_loss(scores, target, classes), weights, scores))
-        loss, weights, scores = min(candidates, key=lambda candidate: candidate[0])
+            rest = (fold != k for k in range(FOLDS))
+            return cls(
+                classes, [_ridge(inputs.smooth[rows], target[rows], classes, priors) for rows in rest], []
+            )
+
+        def boosted(start: CrossFit) -> CrossFit:
+            scores = start.scores(inputs, fold)
+            return replace(start, boosters=_boost(inputs.raw, target, fold, classes, categorical, scores))
+
+        smooth = min(map(ridge, PRIORS if len(target) < PLENTY else PRIORS[-1:]), key=loss)
         if np.bincount(fold, minlength=FOLDS).min() * FOLDS < MIN_TREE_ROWS or not np.ptp(target):
-            return cls(classes, weights, [])
-        boosters = _boost(inputs.raw, target, fold, classes, categorical, scores)
-        for k, booster in enumerate(boosters):
-            scores[fold == k] += _trees(booster, inputs.raw[fold == k])
-        return cls(
-            classes, weights, boosters if _loss(scores, target, classes) < loss - MIN_TREE_GAIN else []
-        )
+            return smooth
+        if loss(both := boosted(smooth)) >= loss(smooth):
+            return smooth
+        # Trees find a sharp rule sooner when they need not first undo a smooth guess at it.
+        return min(both, boosted(ridge(0.0)), key=loss)
 
-    def predict(self, inputs: Inputs, fold: int) -> np.ndarray:
-        """[rows, classes] chances or [rows, 1] amounts, for rows that belong to `fold`."""
-        scores = _linear(self.weights[fold], inputs.smooth)
-        if self.boosters:
-            scores += _trees(self.boosters[fold], inputs.raw)
+    def scores(self, inputs: Inputs, fold: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(fold), self.weights[0].shape[1]))
+        for k, weights in enumerate(self.weights):
+            rows = np.flatnonzero(fold == k)
+            scores[rows] = inputs.smooth[rows] @ weights[1:] + weights[0]
+            if self.boosters and len(rows):
+                trees = self.boosters[k].predict(inputs.raw[rows], raw_score=True, num_threads=1)
+                scores[rows] += np.reshape(trees, (len(rows), -1))
+        return scores
+
+    def predict(self, inputs: Inputs, fold: np.ndarray) -> np.ndarray:
+        """[rows, classes] chances or [rows, 1] amounts, each from the model that left out the row's fold."""
+        scores = self.scores(inputs, fold)
         return np.exp(_log_chances(scores) if self.classes else scores)
-
-
-def _linear(weights: np.ndarray, smooth: np.ndarray) -> np.ndarray:
-    return (smooth @ weights[1:]).astype(float) + weights[0]
-
-
-def _trees(booster: lgb.Booster, raw: np.ndarray) -> np.ndarray:
-    return np.reshape(booster.predict(raw, raw_score=True, num_threads=1), (len(raw), -1))
 
 
 def _log_chances(scores: np.ndarray) -> np.ndarray:
@@ -123,7 +126,7 @@ def _boost(
         "objective": {0: "poisson", 2: "binary"}.get(classes, "multiclass"),
         "num_class": scores.shape[1],
         "learning_rate": 0.25,
-        "num_leaves": 6,
+        "num_leaves": 8,
         "min_data_in_leaf": 20,
         "lambda_l2": 5.0,
         "max_delta_step": 2.0,
@@ -136,6 +139,6 @@ def _boost(
     start = scores if classes > 2 else scores[:, 0]
     data = lgb.Dataset(raw, target, init_score=start, categorical_feature=categorical, params=params)
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
-    stop = lgb.early_stopping(4, verbose=False, min_delta=0.5 / len(target))
+    stop = lgb.early_stopping(6, verbose=False, min_delta=0.5 / len(target))
     fitted: Any = lgb.cv(params, data, 60, folds=splits, callbacks=[stop], return_cvbooster=True)["cvbooster"]
     return [lgb.Booster(model_str=b.model_to_string(fitted.best_iteration)) for b in fitted.boosters]

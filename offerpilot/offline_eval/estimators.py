@@ -25,6 +25,7 @@ ESTIMATORS = ("rejection_sampling", "doubly_robust", "model_conditional", "ips",
 ENVELOPE_QUANTILE = 0.9
 SHORTFALL_ERRORS = 3.0  # standard errors by which the mean weight may miss 1 through luck
 WEIGHT_TOLERANCE = 0.03
+SELECTION_LEFT = 0.1
 
 
 class Target(NamedTuple):
@@ -91,13 +92,19 @@ class Terms:
 
     def robust(self, target: Target) -> dict[str, Sums]:
         """What a doubly robust estimate and its comparison with the baseline need."""
-        return {
+        seen = self.evidence
+        sums = {
             "doubly_robust": self.doubly_robust(target),
             "difference": self.doubly_robust(target, self.logged),
             "model_conditional": self.sums(target.modelled, self.ones),
             "weight": self.sums(self.capped(target, 2), self.ones),
             "unsupported": self.sums(target.unsupported.astype(float), self.ones),
         }
+        if seen.share is not None and target is not self.logged:
+            # The estimate that would do, had the offers been shown without regard to the customer.
+            weight = target.weight * seen.propensity / seen.share
+            sums["unadjusted"] = self.sums(weight * seen.revenue, weight, weight)
+        return sums
 
     def weighted(self, target: Target, accepted: np.ndarray) -> dict[str, Sums]:
         """The estimators that use real outcomes alone."""
@@ -138,7 +145,6 @@ class Reading:
 
     sums: dict[str, Sums]
     spend: float  # from `large_purchase`
-    estimated: bool = False  # whether the propensities are
 
     @cached_property
     def weights_add_up(self) -> bool:
@@ -158,16 +164,22 @@ class Reading:
 
     @cached_property
     def doubt(self) -> float:
-        """Unsupported decisions might earn nothing, or twice the usual, so intervals widen by this much."""
-        usual = max(self.sums["model_conditional"].value, self.sums["doubly_robust"].value)
-        return self.unsupported * usual
+        """What intervals widen by, beyond chance.
+
+        Unsupported decisions might earn nothing, or twice the usual. Estimated propensities remove most of
+        the old policy's choice of customers and never all, so part of what they removed may be left.
+        """
+        robust = self.sums["doubly_robust"].value
+        unadjusted = self.sums.get("unadjusted")
+        removed = abs(unadjusted.value - robust) if unadjusted and unadjusted.d else 0.0
+        return self.unsupported * max(self.sums["model_conditional"].value, robust) + SELECTION_LEFT * removed
 
     def difference(self, name: str = "difference") -> Estimate:
         return self.sums[name].estimate(self.spend).widened(self.doubt)
 
     def value(self, name: str) -> Estimate:
         own = self.difference(name)
-        if name == "model_conditional" or self.estimated or not self.sums[name].squares:
+        if name == "model_conditional" or "unadjusted" in self.sums or not self.sums[name].squares:
             # An estimate's own spread misses the error of a model that it trusts, of rewards or of
             # propensities, and says nothing where no session has weight.
             robust = self.difference("doubly_robust")

@@ -59,7 +59,7 @@ def judge(
     if name not in ("bandit", "logged"):
         decisions = targets.probabilities(study, policy)
     found = tally(study, decisions, real_only, seed, scheduler)
-    reading = Reading(found.sums, study.spend, estimated=period.propensity is None)
+    reading = Reading(found.sums, study.spend)
     difference = reading.difference()
     checks, ppp = diagnostics.diagnose(study, found, reading, bool(replays)), _ppp(study, found)
     return Evaluation(

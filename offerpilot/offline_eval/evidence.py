@@ -18,7 +18,8 @@ from offerpilot.offline_eval.crossfit import FOLDS, CrossFit, Inputs
 FIT_CELLS = 400_000  # rows times offers that the models are fitted on; a longer period is sampled
 MIN_FIT_ROWS = 20_000
 PART_ROWS = 1 << 16
-TIME_KNOTS = 5
+TIME_KNOTS = 9
+CURVED_TRAITS, CURVE_SCALE = 4, 0.3  # the most telling traits also enter squared and in pairs
 # Prior sd of an offer's effect: large on the log odds of buying, small on the log of the amount bought.
 PURCHASE_PRIOR, UNITS_PRIOR = 0.3, 0.07
 RESPONSE_SCALE = 0.3  # features change the response to price less than they change demand
@@ -43,6 +44,7 @@ class Evidence:
     conversion: np.ndarray  # chance of a purchase at the logged offer
     unsupported: np.ndarray  # where the log would hardly ever show the offer
     cluster: np.ndarray | None = None  # sessions of one member share a number
+    share: np.ndarray | None = None  # the logged offer's share of the period, if propensities are estimated
 
 
 def parts(log: Log) -> Iterator[Part]:
@@ -58,13 +60,17 @@ class Describer:
     encoder: Encoder
     traits: Traits
     depths: np.ndarray
+    mix: np.ndarray  # each offer's share of the period
     sessions: int
 
     def context(self, rows: np.ndarray, position: np.ndarray) -> Inputs:
         time = (position / self.sessions).astype(np.float32)[:, None]
         knots = np.linspace(0, 1, TIME_KNOTS, dtype=np.float32)
         tents = np.maximum(1 - np.abs(time - knots) * (TIME_KNOTS - 1), 0) - 1 / TIME_KNOTS
-        return Inputs(np.hstack([self.traits(rows), 2 * tents], dtype=np.float32), np.hstack([rows, time]))
+        traits = self.traits(rows).astype(np.float32)
+        first, second = np.triu_indices(min(CURVED_TRAITS, traits.shape[1]))
+        curves = CURVE_SCALE * (traits[:, first] * traits[:, second] - (first == second)).clip(-4, 4)
+        return Inputs(np.hstack([traits, curves, 2 * tents], dtype=np.float32), np.hstack([rows, time]))
 
     def shown(self, context: Inputs, offer: np.ndarray) -> Inputs:
         depth = self.depths[offer, None].astype(np.float32)
@@ -82,7 +88,6 @@ class Examiner:
     units: CrossFit  # a purchase's revenue over the offer's price
     logging: CrossFit | None  # None where the log states its propensities
     prices: np.ndarray
-    logged: np.ndarray  # whether each offer appears in the period at all
     level: float  # what `units` counts in, corrected for the luck of the sample that was fitted on
 
     @classmethod
@@ -95,23 +100,26 @@ class Examiner:
         encoder, depths = Encoder.fit(campaign.features, sample), offer_depths(campaign)
         rows = encoder.from_log(sample)
         traits = Traits.fit(encoder, rows, _relevance(rows, bought) + _relevance(rows, depths[sample.offer]))
-        describer = Describer(encoder, traits, depths, len(log))
+        describer = Describer(
+            encoder, traits, depths, np.bincount(log.offer, minlength=offers) / len(log), len(log)
+        )
         context = describer.context(rows, position)
-        shown = describer.shown(context, sample.offer)
         levels = list(range(len(campaign.features.numeric), rows.shape[1]))
+        logging = None
+        if log.propensity is None and offers > 1:
+            logging = CrossFit.fit(context, sample.offer, fold, offers, levels)
+        shown = describer.shown(context, sample.offer)
         with_offer = [*levels, shown.raw.shape[1] - 1]
         units = (sample.revenue / prices[sample.offer])[bought]
         typical = units.mean() if bought.any() else 1.0
-        estimated = log.propensity is None and offers > 1
         return cls(
             describer,
             CrossFit.fit(shown, bought.astype(int), fold, 2, with_offer, [PURCHASE_PRIOR] * (offers + 1)),
             CrossFit.fit(
                 shown.take(bought), units / typical, fold[bought], 0, with_offer, [UNITS_PRIOR] * (offers + 1)
             ),
-            CrossFit.fit(context, sample.offer, fold, offers, levels) if estimated else None,
+            logging,
             prices,
-            np.bincount(log.offer, minlength=offers) > 0,
             typical * log.revenue.mean() / sample.revenue.mean() if bought.any() else typical,
         )
 
@@ -120,15 +128,12 @@ class Examiner:
         context = self.describer.context(self.describer.encoder.from_log(log), position)
         chances, units, logging = np.ones((3, len(log), len(self.prices)))
         fold = _folds(log, position)
-        for k in np.unique(fold):
-            rows = np.flatnonzero(fold == k)
-            held_out = context.take(rows)
-            if self.logging:
-                logging[rows] = self.logging.predict(held_out, k)
-            for offer in range(len(self.prices)):
-                shown = self.describer.shown(held_out, np.full(len(rows), offer))
-                chances[rows, offer] = self.purchase.predict(shown, k)[:, 1]
-                units[rows, offer] = self.units.predict(shown, k)[:, 0]
+        if self.logging:
+            logging = self.logging.predict(context, fold)
+        for offer in range(len(self.prices)):
+            shown = self.describer.shown(context, np.full(len(log), offer))
+            chances[:, offer] = self.purchase.predict(shown, fold)[:, 1]
+            units[:, offer] = self.units.predict(shown, fold)[:, 0]
         # Below this an estimated propensity is a guess, and its inverse would be a wild one.
         least = min(0.02 / len(self.prices), 20 / self.describer.sessions)
         shown_at = (np.arange(len(log)), log.offer)
@@ -138,8 +143,9 @@ class Examiner:
             np.maximum(logging[shown_at], least) if log.propensity is None else log.propensity,
             chances * units * (self.prices * self.level),
             chances[shown_at],
-            (logging < least) | ~self.logged,
+            (logging < least) | (self.describer.mix == 0),
             None if log.member is None else _clusters(_identities(log, position)),
+            self.describer.mix[log.offer] if self.logging else None,
         )
 
 
