@@ -14,6 +14,7 @@ import orjson
 from offerpilot.errors import InputError
 
 MODULES: list[str] = [
+    "demo",
     "init",
     "train",
     "serve",
@@ -35,13 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         result = args.run(args)
+        if result is not None and getattr(args, "json", False):
+            print(orjson.dumps(result.to_dict(), option=orjson.OPT_SERIALIZE_NUMPY).decode(), flush=True)
+        elif result is not None:
+            print(result, flush=True)
+    except (KeyboardInterrupt, BrokenPipeError):  # the user, or a reader such as `head`, has had enough
+        return 130
     except (InputError, OSError) as error:
         print(f"offerpilot: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
-    if result is not None and getattr(args, "json", False):
-        print(orjson.dumps(result.to_dict(), option=orjson.OPT_SERIALIZE_NUMPY).decode())
-    elif result is not None:
-        print(result)
     return 0

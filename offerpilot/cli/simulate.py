@@ -12,7 +12,7 @@ def risks(text: str) -> list[float]:
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "simulate", "run the policy against customers whose truth is known", run)
+    parser = add_command(commands, "simulate", "Run the policy against customers whose truth is known.", run)
     worlds = "points (default), seats, varied, flat, slump, shift, eight, cold or routes"
     parser.add_argument("--world", default="points", help=worlds)
     parser.add_argument("--model", metavar="MODEL_DIR", help="with --log: a world made from your own model")

@@ -5,7 +5,7 @@ from offerpilot.cli.options import Commands, add_command
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "train", "fit a model to a log of past sessions", run)
+    parser = add_command(commands, "train", "Fit a model to a log of past sessions.", run)
     parser.add_argument("campaign", metavar="CAMPAIGN", help="the campaign file")
     parser.add_argument(
         "log", metavar="LOG", nargs="?", help="a file, a folder or an archive; omit to start cold"

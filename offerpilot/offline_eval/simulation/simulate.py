@@ -41,7 +41,7 @@ def find_world(
 
 def sample_log(world: str | World = "points", sessions: int = 7_000, seed: int = 0) -> dict[str, np.ndarray]:
     """A simulated history, as columns, to try the other commands on."""
-    _check(sessions, 1, seed=seed)
+    check_counts(sessions, 1, seed=seed)
     return find_world(world).past(seed, sessions)
 
 
@@ -67,7 +67,7 @@ def simulate(
     Outcomes are reported `delay` sessions late. Without `risks`, the campaign's own setting is used.
     """
     world = find_world(world, model, log)
-    _check(sessions, world.campaign.constraints.window, delay=delay, seed=seed)
+    check_counts(sessions, world.campaign.constraints.window, delay=delay, seed=seed)
     if seeds < 1:
         raise InputError(f"seeds must be 1 or more, not {seeds}")
     campaigns = [world.campaign.changed(window_risk=risk) for risk in risks] or [world.campaign]
@@ -85,7 +85,7 @@ def simulate(
     return Simulation(world.campaign, world.about, sessions, delay, runs)
 
 
-def _check(sessions: int, fewest: int, **counts: int) -> None:
+def check_counts(sessions: int, fewest: int, **counts: int) -> None:
     if not fewest <= sessions <= MAX_SESSIONS:
         raise InputError(f"sessions must be between {fewest:,} and {MAX_SESSIONS:,}, not {sessions:,}")
     for name, value in counts.items():
