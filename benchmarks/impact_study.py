@@ -67,11 +67,13 @@ def one_wave(seed: int, treated: int | None = None) -> Any:
     return impact.did(data, **ROUTES, treated="live")
 
 
-def waves(seed: int, **options: Any) -> Any:
+def waves(seed: int, kept: float = 1, **options: Any) -> Any:
     data = sample("routes", seed=seed)
     data["size"] = (
         np.repeat(np.random.default_rng(seed + 10**6).normal(size=120), 18) + (data["go_live"] > 0) / 2
     )
+    rows = np.random.default_rng(seed + 10**7).random(120 * 18) < kept
+    data = {name: column[rows] for name, column in data.items()}
     return impact.did(data, **ROUTES, first_treated="go_live", **options)
 
 
@@ -103,6 +105,7 @@ COVERAGE: dict[str, tuple[float, Callable[[int], Any]]] = {
     "did: fixed effects": (2, one_wave),
     "did: one treated unit": (2, lambda seed: one_wave(seed, 1)),
     "did: staggered": (2, waves),
+    "did: staggered, 15% of rows missing": (2, lambda seed: waves(seed, 0.85)),
     "did: staggered, not-yet controls, covariate": (
         2,
         lambda seed: waves(seed, controls="not-yet", covariates="size"),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from offerpilot.impact.adoption import Adoption, dated, from_dates, from_marks
 from offerpilot.impact.columns import (
     Names,
     as_names,
@@ -14,7 +15,7 @@ from offerpilot.impact.columns import (
     require,
     treated_levels,
 )
-from offerpilot.impact.design import design_matrix
+from offerpilot.impact.design import Covariates, design_matrix
 from offerpilot.impact.fixed_effects import fixed_effects
 from offerpilot.impact.inference import ALPHA, Estimate, estimate, p_text
 from offerpilot.impact.panel import Panel, build_panel
@@ -24,8 +25,8 @@ from offerpilot.labels import label
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
-NEVER = {"0", "inf", "+inf", "infinity", "never"}
-FEW_UNITS = 10
+MIN_UNITS, FEW_UNITS = 3, 10
+FEW_GAPS = 0.25
 
 
 def did(
@@ -59,54 +60,46 @@ def did(
         open_table(source), as_names(covariates), (), [outcome], [mark, unit, time], control
     )
     marks = columns.labels[mark]
-    dated = [level for level in marks.levels if first_treated and level.lower() not in NEVER]
     panel = build_panel(
         columns,
         unit,
         time,
         outcome,
         needed={**known, **({mark: marks} if treated else {})},
-        marks=dated if start is None else [label(start)],
+        marks=dated(marks) if first_treated else [] if start is None else [label(start)],
         time_format=time_format,
     )
-    notes, seen = list(panel.notes), ~np.isnan(panel.y)
-    periods = len(panel.periods)
+    notes = list(panel.notes)
     if treated:
-        on = _switched_on(
-            panel, indicator(marks, treated_levels(marks.levels, mark, control)), seen, mark, notes
+        adoption = from_marks(
+            panel, indicator(marks, treated_levels(marks.levels, mark, control)), mark, notes
         )
-        first = np.where(on.any(0), on.argmax(0), periods)
     else:
-        first = _first_periods(panel, marks, dated, mark, notes)
-    after = np.arange(periods)[:, None] >= first
-    lasting = not treated or not (after & seen & ~on).any()
-    on = on if treated else after & seen
+        adoption = from_dates(panel, marks, mark, notes)
+    seen, on, lasting, waves = adoption.seen, adoption.on, adoption.lasting, adoption.staggered
     require(on.any(), f"no row is treated, going by column {mark!r}")
-    # A treated unit whose first treated row is missing must not look like a cohort of its own.
-    whole = seen.all(0)
-    starts = np.unique(first[whole if whole.any() else seen.any(0)])
-    cohorts = np.count_nonzero(starts < periods)
     if method == "auto":
-        method = "cs" if lasting and (cohorts > 1 or known) else "twfe"
+        method = "cs" if lasting and (waves or known) else "twfe"
     require(lasting or method == "twfe", "Callaway-Sant'Anna needs units to stay treated once they are")
     require(
         method == "cs" or not known, "covariates need the Callaway-Sant'Anna method, and lasting treatment"
     )
 
-    usable = whole & (first > 0)
-    ready = lasting and len(np.unique(first[usable])) > 1
+    usable, remarks = _comparable(adoption)
+    first = adoption.first[usable]
+    all_treated = not (first == len(on)).any()
+    study = None
+    if lasting and usable.any():
+        y = panel.y if usable.all() else panel.y[:, usable]
+        study = staggered(
+            y, first, _baseline(panel, known, seen, usable), controls == "not-yet" or all_treated
+        )
     if method == "cs":
-        require(whole.any(), "no unit is seen in every period; keep a span of periods that units share")
-        require(ready, "no controls are left: no unit seen throughout stays untreated while another starts")
+        require(study, "no controls are left: no unit is seen untreated while another starts treatment")
         require(
-            controls == "not-yet" or (first[usable] == periods).any(),
+            controls == "not-yet" or not all_treated,
             "no controls are left: every unit is treated in the end. Use --controls not-yet",
         )
-    study = None
-    if ready:
-        not_yet = controls == "not-yet" or first[usable].max() < periods
-        y = panel.y if usable.all() else panel.y[:, usable]
-        study = staggered(y, first[usable], _baseline(panel, known, usable), not_yet)
 
     exposed = int(np.count_nonzero(on.any(0)))
     fewest = min(exposed, int(np.count_nonzero((seen & ~on)[on.any(1)].any(0))))
@@ -115,29 +108,19 @@ def did(
     details: dict[str, Any] = {"estimator": method, "fixed_effects": asdict(plain)}
     checks = [_trend_check(study)]
     if study and method == "cs":
-        found, used = _overall(study, notes), int(usable.sum()) * periods
-        if gaps := np.count_nonzero(~whole):
-            notes.append(f"Dropped {gaps:,} units that are missing from some period.")
-        if always := np.count_nonzero(whole & ~usable):
-            notes.append(f"Dropped {always:,} units treated from the first period, which have no before.")
-        if min(study.treated, study.controls) < 3:
-            checks.append(
-                Check(
-                    "Enough units",
-                    False,
-                    "Under three treated or control units cannot show their own noise; try synth.",
-                )
-            )
+        found, used = _overall(study, notes), int(np.count_nonzero(seen & usable))
+        notes += remarks
+        if min(study.treated, study.controls) < MIN_UNITS:
+            text = "Under three treated or control units cannot show their own noise; try synth."
+            checks.append(Check("Enough units", False, text))
     else:
         found, used = plain, regression.rows
-        if alone := int(seen.sum()) - used:
+        if alone := int(np.count_nonzero(seen)) - used:
             notes.append(f"Dropped {alone:,} units seen in one period only.")
         if regression.pooled_se is not None:
             found = _few_units(plain, regression.pooled_se, regression.units, fewest, notes)
-        if cohorts > 1 or not lasting:
-            notes.append(
-                "Units switch at different times, so fixed effects mislead if the effect changes with time."
-            )
+        if waves or not lasting:
+            notes.append("Units switch at different times, so fixed effects mislead if the effect changes.")
     require(found.se or found.effect, f"{outcome!r} never moves differently between units")
 
     events = _tables(study, panel, details) if study else []
@@ -155,55 +138,41 @@ def did(
             "dropped_rows": columns.rows - used,
         },
         shown=[Shown("Event study, against the period before treatment", events)],
-        curves={"panel": panel, "first": first, "outcome": outcome},
+        curves={"panel": panel, "first": adoption.first, "outcome": outcome},
         reading=describe(found, f"The average effect on {outcome} in treated units"),
     )
 
 
-def _switched_on(
-    panel: Panel, marked: np.ndarray, seen: np.ndarray, column: str, notes: list[str]
-) -> np.ndarray:
-    """The treated cells, from a column that marks either those or the whole of each treated unit."""
-    on = panel.spread(marked, False)
-    if len(panel.marks):
-        return on.any(0) & seen & (panel.times >= panel.marks[0])[:, None]
-    if on.any() and not (on.any(0) & seen & ~on).any():
-        require(
-            len(on) == 2,
-            f"column {column!r} never changes within a unit; say when treatment began with --start",
-        )
-        notes.append(f"Column {column!r} marks a group, taken as treated in the second period.")
-        on[0] = False
-    return on
+def _comparable(adoption: Adoption) -> tuple[np.ndarray, list[str]]:
+    """The units for comparing cohorts, and notes on the rest.
+
+    A few units with gaps are dropped, which keeps the same units behind every period. Where many
+    have gaps, that would waste the panel.
+    """
+    present, whole = adoption.seen.any(0), adoption.seen.all(0)
+    usable, never = present & (adoption.first > 0), adoption.first == len(adoption.on)
+    notes = []
+    if always := np.count_nonzero(present & ~usable):
+        notes.append(f"Dropped {always:,} units treated from the first period, which have no before.")
+    if gaps := np.count_nonzero(usable & ~whole):
+        if all((side & ~whole).sum() <= FEW_GAPS * side.sum() for side in (usable & never, usable & ~never)):
+            return usable & whole, [*notes, f"Dropped {gaps:,} units that are missing from some period."]
+        notes.append(f"{gaps:,} units have gaps, so each change is measured on the units seen at both ends.")
+    return usable, notes
 
 
-def _first_periods(
-    panel: Panel, marks: Labels, dated: list[str], column: str, notes: list[str]
-) -> np.ndarray:
-    """Each unit's first treated period, or the number of periods if it has none."""
-    periods = len(panel.times)
-    places = dict(zip(dated, np.searchsorted(panel.times, panel.marks), strict=True))  # NaN sorts last.
-    lookup = np.array([*(places.get(level, periods) for level in marks.levels), periods], np.int32)
-    cells = panel.spread(lookup[marks.codes], periods)
-    first = cells.min(0)
-    torn = ((cells != first) & (cells < periods)).any(0)
-    require(not torn.any(), f"unit {panel.units[torn.argmax()]!r} has more than one value of {column!r}")
-    if "0" in marks.levels and panel.times[0] < 0 <= panel.times[-1]:
-        notes.append(f"0 in {column!r} is read as never treated, though 0 is also a time.")
-    return first
-
-
-def _baseline(
-    panel: Panel, covariates: dict[str, np.ndarray | Labels], units: np.ndarray
-) -> np.ndarray | None:
-    """Covariates as they were in the first period, before treatment could move them."""
+def _baseline(panel: Panel, covariates: Covariates, seen: np.ndarray, units: np.ndarray) -> np.ndarray | None:
+    """Covariates as each unit was first seen, before treatment could move them."""
+    if not covariates:
+        return None
+    cells = seen.argmax(0)[units], np.flatnonzero(units)
     first = {
-        name: Labels(panel.spread(column.codes, -1)[0, units], column.levels)
+        name: Labels(panel.spread(column.codes, -1)[cells], column.levels)
         if isinstance(column, Labels)
-        else panel.spread(column, np.nan)[0, units]
+        else panel.spread(column, np.nan)[cells]
         for name, column in covariates.items()
     }
-    return design_matrix(first, int(units.sum())) if first else None
+    return design_matrix(first, len(cells[0]))
 
 
 def _df(study: Staggered) -> int:
@@ -230,7 +199,7 @@ def _few_units(clustered: Estimate, pooled_se: float, units: int, fewest: int, n
 def _trend_check(study: Staggered | None) -> Check:
     p_value = study.pre_trend_p if study else None
     if p_value is None:
-        need = "two periods before a lasting treatment, and three complete units on each side"
+        need = "two periods before a lasting treatment, and three units on each side"
         return Check("Parallel trends", None, f"The test needs {need}.")
     if p_value < ALPHA:
         return Check(
@@ -245,7 +214,8 @@ def _tables(study: Staggered, panel: Panel, details: dict[str, Any]) -> list[dic
     """Add the averages, the cells and the event study to `details`, and return the last."""
 
     def row(found: tuple[float, float]) -> dict[str, float]:
-        return asdict(estimate(*found, _df(study)))
+        measurable = min(study.treated, study.controls) >= MIN_UNITS
+        return asdict(estimate(found[0], found[1] if measurable else np.nan, _df(study)))
 
     details["pre_trend_p"] = study.pre_trend_p
     details["averages"] = {name: row(found) for name, found in study.overall.items()}

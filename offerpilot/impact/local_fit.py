@@ -138,5 +138,6 @@ def bandwidths(below: Side, above: Side) -> tuple[float, float]:
         return min((variance / curvature) ** (1 / (2 * order + 3)), widest)
 
     d = max(optimal(3, 3, [side.distance[-1] * (1 + 1e-8) for side in sides], False), least)
-    b = optimal(2, 2, [d, d], True)
-    return optimal(1, 0, [b, b], True), b
+    narrowest = max(side.values[MIN_VALUES] for side in sides)
+    b = max(optimal(2, 2, [d, d], True), narrowest)
+    return max(optimal(1, 0, [b, b], True), narrowest), b

@@ -6,6 +6,7 @@ Covariates never leave their partition. Only sums come back, and three numbers a
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -78,7 +79,7 @@ class Members:
 
     def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
         self._spec, self._scheduler = spec, scheduler
-        self._parts: Sequence[Any] = partitions(source) if scheduler else [Part.read(spec, source)]
+        self._parts: Sequence[Any] = _located(source) if scheduler else [Part.read(spec, source)]
         designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
         self.rows = sum(part.rows for part in parts)
         self.lost = {
@@ -145,6 +146,11 @@ class Members:
     def _map(self, task: Callable[..., Answer], description: str, *extras: Sequence[Any]) -> list[Answer]:
         items = zip(self._parts, *extras, strict=True)
         return map_tasks(partial(_on_part, self._spec, task), items, self._scheduler, description)
+
+
+def _located(source: Source) -> list[Source]:
+    """A worker has its own working directory."""
+    return [part.absolute() if isinstance(part, Path) else part for part in partitions(source)]
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -154,9 +154,8 @@ def describe(found: Estimate, subject: str, p_value: float | None = None) -> str
 
 
 def _shown(key: str, value: Any) -> Any:
-    if key.startswith("p_"):
-        return f"{value:.2g}"
-    return f"{value:+.1%}" if key == "lift" and math.isfinite(value) else value
+    style = "+.1%" if key == "lift" else ".2g" if key.startswith("p_") else None
+    return format(value, style) if style and math.isfinite(value) else value
 
 
 def _wrap(text: str) -> str:

@@ -5,7 +5,7 @@ An estimate is carried with its scores: one number a unit, whose squares sum to 
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -29,22 +29,19 @@ class Average:
     """A mean of cohorts' effects, weighted by their sizes."""
 
     scores: np.ndarray
-    parts: list[tuple[slice, float]] = field(default_factory=list)
+    parts: list[tuple[slice, float, int]] = field(default_factory=list)
 
-    def add(self, cohort: slice, effect: float, scores: np.ndarray) -> None:
-        self.parts.append((cohort, effect))
+    def add(self, cohort: slice, effect: float, scores: np.ndarray, count: int = 1) -> None:
+        """`effect` and `scores` may be sums of `count` effects."""
+        self.parts.append((cohort, effect, count))
         self.scores += (cohort.stop - cohort.start) * scores
 
-    def finish(self, repeats: list[int] | None = None) -> tuple[float, np.ndarray]:
-        """`repeats` says how many effects were summed in each part."""
-        repeats = repeats or [1] * len(self.parts)
-        sizes = np.array([cohort.stop - cohort.start for cohort, _ in self.parts])
-        total = sizes @ repeats
-        mean = sizes @ [effect for _, effect in self.parts] / total
-        scores = self.scores.copy()
-        for (cohort, effect), count in zip(self.parts, repeats, strict=True):
-            scores[cohort] += effect - count * mean  # The cohorts' sizes are estimates too.
-        return float(mean), scores / total
+    def finish(self) -> tuple[float, np.ndarray]:
+        total = sum((cohort.stop - cohort.start) * count for cohort, _, count in self.parts)
+        mean = sum((cohort.stop - cohort.start) * effect for cohort, effect, _ in self.parts) / total
+        for cohort, effect, count in self.parts:
+            self.scores[cohort] += effect - count * mean  # The cohorts' sizes are estimates too.
+        return float(mean), self.scores / total
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,11 @@ class Staggered:
     controls: int
 
 
-def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: bool) -> Staggered:
-    """`y` is complete, (periods, units). `first` is each unit's first treated period, or one past all."""
+def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: bool) -> Staggered | None:
+    """None if nothing can be compared.
+
+    `y` is (periods, units), and `first` each unit's first treated period, or one past all for never.
+    """
     order = np.argsort(first, kind="stable")
     y, first, x = y.take(order, 1), first[order], None if x is None else x[:, order]
     periods, units = y.shape
@@ -68,7 +68,6 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
     edges = np.searchsorted(first, np.arange(periods + 1))
     last = int(first[-1])  # With nobody left to compare with, the last cohort is only a control.
     cohorts = {int(g): slice(edges[g], edges[g + 1]) for g in np.unique(first) if g < last}
-    require(cohorts, "no controls are left: every unit is treated from the same period")
 
     def blank() -> Average:
         return Average(np.zeros(units))
@@ -79,39 +78,31 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
     few_cells = sum(g - 1 for g in cohorts) <= MAX_TESTED_CELLS
     with progress("Comparing cohorts", len(cohorts)) as bar:
         for g, cohort in cohorts.items():
-            total, total_scores, lead, lead_scores = 0.0, np.zeros(units), 0.0, np.zeros(units)
-            comparers: dict[int, Callable[[np.ndarray, np.ndarray], Scored]] = {}
-            for t in (*range(g - 1, 0, -1), *range(g, last)):
-                start = edges[t + 1 if not_yet else periods]
-                pool = (
-                    np.r_[start : cohort.start, cohort.stop : units]
-                    if start <= cohort.start
-                    else np.s_[start:]
-                )
-                if start not in comparers:
-                    comparers = {start: _plain if x is None else _doubly_robust(x[:, cohort], x[:, pool])}
-                now, base = y[t], y[min(t, g) - 1]
-                scores = np.zeros(units)
-                effect, scores[cohort], scores[pool] = comparers[start](
-                    now[cohort] - base[cohort], now[pool] - base[pool]
-                )
+            total, total_scores, count = 0.0, np.zeros(units), 0
+            lead, lead_scores, reached = 0.0, np.zeros(units), g - 1
+            times = [*range(g - 1, 0, -1), *range(g, last)]
+            starts = [edges[t + 1 if not_yet else periods] for t in times]
+            for t, effect, scores in _cells(y, x, g, cohort, zip(times, starts, strict=True)):
                 cells[g, t] = effect, _se(scores)
                 if t >= g:
-                    total += effect
+                    total, count = total + effect, count + 1
                     total_scores += scores
                     events[t - g].add(cohort, effect, scores)
-                else:
-                    lead -= effect
+                elif t == reached:  # A lead adds up the changes back from adoption, so a gap ends it.
+                    lead, reached = lead - effect, t - 1
                     lead_scores -= scores
                     events[t - 1 - g].add(cohort, lead, lead_scores)
                     placebos += [(effect, scores)] * few_cells
-            simple.add(cohort, total, total_scores)
-            by_cohort.add(cohort, total / (last - g), total_scores / (last - g))
+            if count:
+                simple.add(cohort, total, total_scores, count)
+                by_cohort.add(cohort, total / count, total_scores / count)
             bar.update(1)
+    if not simple.parts:
+        return None
 
     study = {e: events.pop(e).finish() for e in sorted(events)}
     overall = {
-        "simple": simple.finish([last - g for g in cohorts]),
+        "simple": simple.finish(),
         "by_cohort": by_cohort.finish(),
         "by_event_time": _mean([found for e, found in study.items() if e >= 0]),
     }
@@ -129,6 +120,34 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
         treated,
         controls,
     )
+
+
+def _cells(
+    y: np.ndarray, x: np.ndarray | None, g: int, cohort: slice, times: Iterable[tuple[int, int]]
+) -> Iterator[tuple[int, float, np.ndarray]]:
+    """A cohort's effect and scores at each time, against the units from a given one on.
+
+    Each is a change from the period before adoption, or before that time if it is earlier, in the
+    units seen at both ends.
+    """
+    units, fitted = y.shape[1], None
+    compare: Callable[[np.ndarray, np.ndarray], Scored] = _plain
+    for t, start in times:
+        change = y[t] - y[min(t, g) - 1]
+        ones: slice | np.ndarray = cohort
+        zeros: slice | np.ndarray = (
+            np.r_[start : cohort.start, cohort.stop : units] if start <= cohort.start else np.s_[start:]
+        )
+        if gaps := np.isnan(change.sum()):
+            seen = np.where(np.isnan(change), -1, np.arange(units))
+            ones, zeros = (index[index >= 0] for index in (seen[ones], seen[zeros]))
+            if not (len(ones) and len(zeros)):
+                continue
+        if x is not None and (gaps or start != fitted):
+            compare, fitted = _doubly_robust(x[:, ones], x[:, zeros]), None if gaps else start
+        scores = np.zeros(units)
+        effect, scores[ones], scores[zeros] = compare(change[ones], change[zeros])
+        yield t, effect, scores
 
 
 def _se(scores: np.ndarray) -> float:

@@ -78,6 +78,21 @@ def test_an_unbalanced_panel_equals_the_regression_on_dummies(routes, units):
     assert did(routes, **ROUTES, treated="live", method="twfe").effect == approx(expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{"treated": "live"}, {"first_treated": "go_live", "covariates": "go_even"}]
+)
+def test_a_panel_in_which_every_unit_has_gaps(options):
+    routes = pd.DataFrame(sample("routes", 600)).eval("go_even = route % 2")
+    result = did(routes[(routes.route + routes.month) % 7 > 0], **ROUTES, **options)
+    assert (result["estimator"], result["dropped_rows"]) == ("cs", 0)
+    assert 1.6 < result.low < 2 < result.high < 2.4
+
+
+def test_a_missing_first_treated_row_does_not_make_a_cohort(routes):
+    wave = routes[routes.go_live.isin([0, 10]) & ((routes.month != 10) | (routes.route % 2 == 0))]
+    assert did(wave, **ROUTES, treated="live")["estimator"] == "twfe"
+
+
 @pytest.mark.parametrize("never", [0, None, np.inf, "never", 99])
 def test_every_spelling_of_never_treated(routes, never):
     expected = did(routes, **ROUTES, treated="live").effect

@@ -155,11 +155,10 @@ def test_scores_never_replace_the_input(loyalty, tmp_path):
 
 
 def test_partitions_on_dask_equal_one_table(loyalty, scheduler, tmp_path):
-    """Each partition lacks a category or an arm, and one has nothing usable."""
+    """The folders' names hold a category and the arm, and some files have nothing usable."""
     loyalty.loc[:9, "spend"] = None
-    for name, part in loyalty[10:].groupby(["hub", "joined"]):
-        part.to_parquet(tmp_path / f"{name}.parquet")
-    loyalty[:10].to_parquet(tmp_path / "empty.parquet")
+    for rows in (loyalty[:10], loyalty[10:]):
+        rows.to_parquet(tmp_path, partition_cols=["hub", "joined"], index=False)
     spread, whole = match(tmp_path, **JOINING, scheduler=scheduler), match(loyalty, **JOINING)
     assert (spread.effect, spread.se, spread.low) == approx((whole.effect, whole.se, whole.low))
     assert (spread["dropped_rows"], spread.checks) == (10, whole.checks)
