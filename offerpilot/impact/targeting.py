@@ -22,13 +22,9 @@ from offerpilot.impact.design import Covariates, Design
 from offerpilot.impact.inference import Estimate, estimate, p_text
 from offerpilot.impact.qini import decile_rows, deciles, difference, normalised_area, qini
 from offerpilot.impact.result import Check, Result, Shown, conclude, describe
-from offerpilot.progress import progress
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
-FOLDS = 5
-MIN_ARM = 100
-MAX_TRAINING_ROWS = 250_000  # For each model. Trees this small gain nothing from more.
 CURVE_POINTS = 200
 
 
@@ -49,9 +45,11 @@ def uplift(
     """Score each member by the effect on them, and judge the scores on members the models did not see.
 
     The headline is the average effect. `treated` picks the arm if there are several. `score` names
-    a column of your own scores to judge instead. `out` receives the scores, beside the `id` column.
+    a column of your own scores to judge instead. `out` receives a score for every row, in the test or
+    not, beside the `id` column.
     """
     require(covariates or categorical or score, "name the covariates, or a column of scores")
+    require(not (score and out), "out is for the fitted scores, and score replaces those")
     require(seed >= 0, "seed cannot be negative")
     numbers = [outcome, *filter(None, [score])]
     columns, known = read_with_covariates(
@@ -73,12 +71,23 @@ def uplift(
     if elsewhere := columns.rows - sum(lost.values()) - len(rows):
         notes.append(f"Left out {elsewhere:,} rows in other arms.")
     on, y = arms.codes[rows] == arm, columns.numbers[outcome][rows]
-    known = {name: column[rows] for name, column in known.items()}
     overall = difference(on, y)
     if not overall or not np.ptp(y):
         raise InputError(f"each arm needs at least two rows, and {outcome!r} must vary")
-    checks = [_randomised(known, on)]
-    held_out, scores = [columns.numbers[score][rows]] * 2 if score else _cross_fit(known, on, y, seed)
+    tested = _among(known, rows)
+    checks = [_randomised(tested, on)]
+    if score:
+        held_out = columns.numbers[score][rows]
+    else:
+        from offerpilot.impact.two_models import TwoModels
+
+        models = TwoModels(tested, on, y, seed)
+        held_out = models.held_out
+        if out:
+            scores, everyone = np.empty(columns.rows), np.arange(columns.rows)
+            rest = np.delete(everyone, rows)
+            scores[rows], scores[rest] = models.scores(), models.predict(_among(known, rest))
+            write_scores(out, source, id, everyone, {"uplift": scores, "decile": deciles(scores) + 1})
 
     curve, tenth = qini(held_out, on, y), deciles(held_out)
     spread = _top_against_bottom(tenth, on, y)
@@ -86,8 +95,6 @@ def uplift(
         ranking = f"gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
     else:
         ranking = "shows no greater gain than the rest, so do not target on these scores."
-    if out:
-        write_scores(out, source, id, rows, {"uplift": scores, "decile": deciles(scores) + 1})
     points = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
     by_decile = decile_rows(tenth, held_out, on, y)
     return conclude(
@@ -110,54 +117,8 @@ def uplift(
     )
 
 
-def _cross_fit(
-    covariates: Covariates, treated: np.ndarray, y: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Out-of-fold scores, and the same averaged over members who look alike, who should be targeted alike."""
-    import lightgbm
-
-    smaller = min(np.count_nonzero(treated), np.count_nonzero(~treated))
-    require(smaller >= MIN_ARM, f"an arm has {smaller} members, and learning who responds needs {MIN_ARM}")
-    features = [
-        np.where(c.codes < 0, np.nan, c.codes) if isinstance(c, Labels) else c for c in covariates.values()
-    ]
-    words = [i for i, column in enumerate(covariates.values()) if isinstance(column, Labels)]
-    # Folds are dealt from an order that the data fixes, so the file's own order cannot matter.
-    cell = np.zeros(len(y), np.int64)
-    for column in features:
-        codes = np.unique(column, return_inverse=True)[1]
-        cell = np.unique(cell * (codes.max() + 1) + codes, return_inverse=True)[1]
-        if cell.max() == len(y) - 1:
-            break
-    order = np.lexsort((y, treated, cell))[np.random.default_rng(seed).permutation(len(y))]
-    x, on, target = (
-        np.column_stack([column[order].astype(np.float32) for column in features]),
-        treated[order],
-        y[order],
-    )
-    fold = np.where(on, np.cumsum(on), np.cumsum(~on)) % FOLDS
-    settings = {
-        "objective": "binary" if ((y == 0) | (y == 1)).all() else "regression",
-        "num_leaves": 8,
-        "learning_rate": 0.15,
-        "max_bin": 63,
-        "deterministic": True,
-        "force_row_wise": True,
-        "verbose": -1,
-    }
-    held_out = np.zeros(len(y))
-    with progress("Fitting uplift models", 2 * FOLDS) as bar:
-        for k in range(FOLDS):
-            unseen = np.flatnonzero(fold == k)
-            for side, sign in ((on, 1), (~on, -1)):
-                seen = np.flatnonzero(side & (fold != k))[:MAX_TRAINING_ROWS]
-                leaf = {"min_data_in_leaf": max(20, round(2 * math.sqrt(len(seen))))}
-                data = lightgbm.Dataset(x[seen], target[seen], categorical_feature=words)
-                held_out[order[unseen]] += sign * np.asarray(
-                    lightgbm.train(settings | leaf, data, 40).predict(x[unseen])
-                )
-                bar.update(1)
-    return held_out, (np.bincount(cell[order], held_out[order]) / np.bincount(cell))[cell]
+def _among(covariates: Covariates, rows: np.ndarray) -> Covariates:
+    return {name: column[rows] for name, column in covariates.items()}
 
 
 def _top_against_bottom(tenth: np.ndarray, treated: np.ndarray, y: np.ndarray) -> Estimate | None:

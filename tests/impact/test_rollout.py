@@ -4,7 +4,9 @@ import pytest
 from pytest import approx
 
 from offerpilot import InputError
+from offerpilot.archive.store import EventStore
 from offerpilot.impact import rollout, sample
+from tests.sidecar.events import CAMPAIGN, decision, outcome, stamped
 
 
 def scaled(factor, size=40_000):
@@ -59,3 +61,19 @@ def test_shadow_and_unsettled_sessions_are_left_out_and_counted():
     assert (result.effect, result["dropped_rows"]) == (approx(rollout(frame).effect), 57)
     with pytest.raises(InputError, match="no session was served under a split"):
         rollout(others[0])
+
+
+def test_an_archive_gives_its_sessions_and_its_floor(tmp_path):
+    """The bandit sells three times as often at half the price, which is under the floor of 1.5."""
+    events = []
+    for i in range(2400):
+        arm, offer, every = ("bandit", "low", 1) if i % 2 else ("control" if i % 4 else "holdout", "high", 3)
+        events += [
+            decision(f"s{i}", i, offer, arm=arm, share=0.5),
+            outcome(f"s{i}", i, int(i % every == 0), offer),
+        ]
+    EventStore(tmp_path, CAMPAIGN).append(list(stamped(events)))
+    result = rollout(tmp_path)
+    assert result.effect == approx(1 - 2 / 3)
+    assert result["ppp"] == approx({"control": 2, "bandit": 1})
+    assert (result["recommendation"], rollout(tmp_path, floor=1)["recommendation"]) == ("wait", "ramp")

@@ -27,11 +27,14 @@ def test_hillstrom_qini(studies):
 
 def test_the_scores_find_the_persuadable_members(tmp_path):
     members = pd.DataFrame(sample("bonus", 40_000))
+    members.loc[38_000:, ["arm", "booked"]] = None  # Not in the test, but to be targeted.
     result = uplift(members, **BONUS, out=tmp_path / "scores.csv", id="member")
-    scores = pd.read_csv(tmp_path / "scores.csv").merge(members).groupby("traveller").uplift.mean()
-    assert (scores.business, scores.leisure) == approx((0, 0.08), abs=0.02)
+    written = pd.read_csv(tmp_path / "scores.csv").merge(members)
+    for group in (written[:38_000], written[38_000:]):
+        scores = group.groupby("traveller").uplift.mean()
+        assert (scores.business, scores.leisure) == approx((0, 0.08), abs=0.02)
     assert "targeting helps" in result.reading
-    assert sum(row["members"] for row in result["deciles"]) == 40_000
+    assert sum(row["members"] for row in result["deciles"]) == 38_000
 
 
 def test_noise_is_not_taken_for_uplift():
