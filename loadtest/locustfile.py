@@ -15,7 +15,7 @@ from collections import Counter
 import gevent
 import gevent.pool
 import requests
-from locust import FastHttpUser, constant_throughput, events, task
+from locust import FastHttpUser, events, task
 from locust.runners import LocalRunner
 
 RELOADS, RETRIES, SILENT_DECLINES = 0.05, 0.02, 0.3
@@ -94,13 +94,14 @@ def contexts(example, log):
 
 
 class Passenger(FastHttpUser):
-    """Each user starts a session a second, so `--users` is the rate of check-ins."""
+    """Each user starts about a session a second, so `--users` is the rate of check-ins."""
 
-    wait_time = constant_throughput(1)
+    def wait_time(self):
+        return random.expovariate(1)
 
     def on_start(self):
         self.waiting = gevent.pool.Group()
-        gevent.sleep(random.random())  # Users start together, and passengers do not.
+        self.wait()  # Users start together, and passengers do not.
 
     def on_stop(self):
         self.waiting.kill()

@@ -1,27 +1,33 @@
 -- Ties together the events of each session that began from day {first} to day {last}.
 -- The events include the neighbouring days, where such a session may have begun or ended.
-with keys as (
-    select session_id, position, kind, time, offer_id, quantity, revenue, late,
-        position // {day} as day,
-        if(kind = 'decision', time, null) as decided
-    from {events}
-    where kind in ('decision', 'outcome', 'expiry')
+with decisions as not materialized (
+    select session_id, position, time from {events} where kind = 'decision'
 ),
 -- An id that comes back after the service has forgotten it starts another session.
 returns as (
-    select session_id, decided as began, position
-    from keys
-    where session_id in (
-        select session_id from keys group by session_id having max(decided) - min(decided) >= {memory}
-    ) and decided is not null
-    qualify decided - lag(decided) over (partition by session_id order by decided) >= {memory}
+    select session_id, list(position) as starts
+    from (
+        from decisions
+        where hash(session_id) in (
+            select hash(session_id) from decisions group by 1 having max(time) - min(time) >= {memory}
+        )
+        qualify time - lag(time) over (partition by session_id order by time) >= {memory}
+    )
+    group by session_id
+),
+links as (
+    select
+        max(if(kind = 'decision', position, null)) as decision,
+        min(if(kind = 'outcome', position, null)) as report,
+        bool_or(kind = 'expiry') as expired
+    from {events} left join returns using (session_id)
+    where kind in ('decision', 'outcome', 'expiry')
+    group by session_id, len(list_filter(starts, lambda start: start <= position))
+    having min(position) // {day} between {first} and {last} and coalesce(decision, report) is not null
 )
 select
-    keys.session_id,
-    max(keys.position) filter (kind = 'decision') as decision,
-    bool_or(kind = 'expiry') as expired,
-    arg_min({{'time': time, 'offer_id': offer_id, 'quantity': quantity, 'revenue': revenue, 'late': late}}, keys.position)
-        filter (kind = 'outcome') as outcome
-from keys asof left join returns on keys.session_id = returns.session_id and keys.position >= returns.position
-group by keys.session_id, returns.began
-having min(day) between {first} and {last} and bool_or(kind <> 'expiry')
+    decision,
+    expired,
+    if(decision is null, session_id, null) as orphan_id,
+    if(report is null, null, struct_pack(time, offer_id, quantity, revenue, late)) as outcome
+from links left join (from {events} where kind = 'outcome') on position = report

@@ -28,7 +28,7 @@ _IDS_PER_MILLISECOND = 1 << 22
 
 _SWAPPED = "coalesce(outcome.offer_id <> e.offer_id, false)"
 COLUMNS = {
-    "session_id": "link.session_id",
+    "session_id": "coalesce(session_id, orphan_id)",
     "member_id": "member_id",
     "time": "make_timestamp((coalesce(e.time, outcome.time) * 1e6)::bigint)",
     "group": "arm",

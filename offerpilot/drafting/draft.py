@@ -13,6 +13,7 @@ import orjson
 import pyarrow as pa
 from jinja2 import Environment, PackageLoader
 
+from offerpilot.archive import is_archive
 from offerpilot.campaign import MAX_OFFERS, Constraints, parse_campaign
 from offerpilot.drafting.columns import Profile, guess_roles, profiles, sentinel, unfit_as_feature
 from offerpilot.errors import InputError
@@ -55,6 +56,8 @@ def init(
     """Draft a commented campaign file. Columns that are not named are guessed from names and values."""
     if out is not None and Path(out).exists():
         raise InputError(f"{out} exists; choose another name, or delete it first")
+    if is_archive(log):
+        raise InputError(f"{log} is an archive; train on it with the campaign file that was served")
     table = open_table(log)
     sample = _first_rows(table)
     given = {"offer": offer, "quantity": quantity, "price": price, "revenue": revenue}
@@ -70,7 +73,7 @@ def init(
             table.read(times=[roles["time"]])
         except InputError as error:
             checks.append(f"Set time_format under [log]: {error}")
-    window = Constraints().window
+    defaults = Constraints.model_validate({})
     pages = Environment(loader=PackageLoader("offerpilot"), trim_blocks=True, keep_trailing_newline=True)
     pages.filters["toml"] = lambda value: orjson.dumps(value).decode().replace("\x7f", "\\u007f")
     text = pages.get_template("campaign.toml.jinja").render(
@@ -79,8 +82,8 @@ def init(
         floor=floor,
         roles=roles,
         checks=[" ".join(check.split()) for check in checks],
-        defaults=Constraints(),
-        min_share=min(Constraints().min_share, window // 2 // len(facts["offers"]) / window),
+        defaults=defaults,
+        min_share=min(defaults.min_share, defaults.window // 2 // len(facts["offers"]) / defaults.window),
         **facts,
     )
     parse_campaign(tomllib.loads(text), "the draft")

@@ -35,7 +35,8 @@ def as_history(
     kept = drawn if only_drawn else drawn + counts.pop(undrawn)
     notes = tuple(f"Left out {count:,} archived sessions {kind}." for kind, count in sorted(counts.items()))
     if not kept:
-        raise InputError(" ".join([f"{table.origin} has no sessions to use.", *notes]))
+        wait = f"An unanswered offer counts as a decline after {table.settings.open_seconds:g} s of serving."
+        raise InputError(" ".join([f"{table.origin} has no sessions to use yet.", *notes, wait]))
     names = LogColumns(
         offer="offer_id",
         quantity="quantity",

@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from offerpilot.errors import InputError
+from offerpilot.progress import progress
 from offerpilot.tables.cells import first_true
 from offerpilot.tables.delimited import csv_part
 from offerpilot.tables.engine import Part, connect, explained, file_list, identifier, literal
@@ -22,7 +23,7 @@ class FileTable(Table):
         for part in parts:
             known = set(map(name_key, self.columns))
             self.columns += [name for name, _ in part.fields if name_key(name) not in known]
-        marks = {part.decimal for part in parts} - {None}
+        marks = {part.decimal for part in parts if part.decimal}
         if marks >= {".", ","}:
             raise InputError(f"{origin} mixes files with decimal commas and files with decimal points")
         self.decimal = min(marks, default=None)  # A mark that is shown sorts before "?".
@@ -48,7 +49,8 @@ class FileTable(Table):
 def open_files(origin: str, kind: str, paths: Sequence[Path]) -> FileTable:
     engine = connect()
     if kind == "csv":
-        return FileTable(origin, engine, [csv_part(engine, path) for path in paths])
+        with progress("Opening files"):
+            return FileTable(origin, engine, [csv_part(engine, path) for path in paths])
     files = file_list(paths)
     query = f"read_parquet({files}, union_by_name = true)"
     if kind == "json":

@@ -87,8 +87,9 @@ class Table(ABC):
         as_numbers = {name: NumberReader(self.column(name)) for name in numbers}
         as_labels = {name: LabelReader(self.column(name)) for name in labels}
         as_times = {name: TimeReader(self.column(name), time_format) for name in times}
+        rows = self.scan([*as_numbers.items(), *as_labels.items(), *as_times.items()])
         return Columns(
-            self.scan([*as_numbers.items(), *as_labels.items(), *as_times.items()]),
+            rows,
             {name: reader.finish() for name, reader in as_numbers.items()},
             {name: reader.finish() for name, reader in as_labels.items()},
             {name: reader.finish() for name, reader in as_times.items()},

@@ -2,8 +2,6 @@
 
 import contextlib
 import re
-from datetime import datetime
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,33 +9,11 @@ import pyarrow.compute as pc
 
 from offerpilot.errors import InputError
 from offerpilot.tables.cells import Column, Floats, Growing, as_text, plain, to_numpy, trimmed
-from offerpilot.tables.engine import connect, literal
+from offerpilot.tables.dates import parse_dates, read_both_ways
 from offerpilot.tables.numbers import read_numbers
 
+MAX_SHORT_YEARS = 15
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-# Tried on text whose separators have all become single spaces.
-_DATES = (
-    *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%Y%m%d"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d"),
-    *("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B", "%b %y", "%YM%m", "%G W%V", "%GW%V"),
-)
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%n", " %I:%M %p", " %I:%M:%S %p", " %I:%M:%S.%n %p")
-_TIDY = (
-    (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+", ""),
-    (r"(?i)\s*(Z|UTC|GMT)$", "+00"),
-    (r"(?i)(\d)(st|nd|rd|th)\b", r"\1"),
-    (r"(?i)\bsept\b", "Sep"),
-    (r"(\d)T(\d)", r"\1 \2"),
-    (r"(?i)(\d)([ap]m)\b", r"\1 \2"),
-    (r"(:\d\d)[.,](\d+)", r"\1~\2"),
-    (r"(:[\d~]+)\s*-(\d\d:?(\d\d)?)$", r"\1_\2"),
-    (r"[-/.,\s\x{a0}\x{202f}]+", " "),
-    (r" \+", "+"),
-    ("~", "."),
-    ("_", "-"),
-    (r"(?i)^Q([1-4]) ?(\d{4})$", r"\2Q\1"),
-    *((rf"(?i)^(\d{{4}}) ?Q{quarter + 1}$", rf"\1 {3 * quarter + 1}") for quarter in range(4)),
-)
 
 
 class TimeReader:
@@ -81,14 +57,15 @@ class TimeReader:
             return self._column.refuse(int(rows[np.argmax(codes == index)]), text[index].as_py(), cause)
 
         if self._format:
-            times = _parse(text, [self._format])
+            times = parse_dates(text, [self._format])
             if np.isnan(times[present]).any():
                 raise refuse(np.isnan(times), f"does not fit the time format {self._format!r}")
             return times
-        for periods in (text, _without_prefix(text)):
+        for as_periods in (lambda cells: cells, _without_prefix):
             with contextlib.suppress(InputError):
-                return read_numbers(periods, self._column)
-        readings = _readings(text)
+                read_numbers(as_periods(text[:64]), self._column)  # Dates fail here, at little cost.
+                return read_numbers(as_periods(text), self._column)
+        readings = read_both_ways(text)
         whole = [times for times in readings if not np.isnan(times[present]).any()]
         if not whole:
             best = min(readings, key=lambda times: np.isnan(times).sum())
@@ -98,6 +75,12 @@ class TimeReader:
                 differs,
                 "may have the day or the month first; write dates like 2024-09-30, "
                 "or give the time format, such as %d/%m/%Y %H:%M",
+            )
+        # "24-09-30" and "Sep 30" read the wrong way round scatter a few days over decades.
+        short_year = ~to_numpy(pc.match_substring_regex(text, r"\d{4}").fill_null(True))
+        if short_year.any() and np.ptp(whole[0][short_year]) > MAX_SHORT_YEARS * 366 * 86_400:
+            raise refuse(
+                short_year, "has no clear year; write dates like 2024-09-30, or give the time format"
             )
         return whole[0]
 
@@ -122,44 +105,3 @@ def _without_prefix(text: pa.Array) -> pa.Array:
     if len(words) == 1 and re.fullmatch(r"[^\W\d_]+", word := words[0].as_py()):
         return pc.replace_substring_regex(text, rf"^{word}[ _]?(\d)", r"\1")
     return text
-
-
-def _readings(text: pa.Array) -> list[Floats]:
-    """The column read day first and month first, each by the formats that fit its shapes of text."""
-    for pattern, replacement in _TIDY:
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    shapes = pc.replace_substring_regex(pc.replace_substring_regex(text, r"\d", "0"), r"\pL", "a")
-    coded = pc.dictionary_encode(shapes, null_encoding="encode")
-    examples = text.take(np.unique(to_numpy(coded.indices), return_index=True)[1][:200]).drop_null()
-    readings = []
-    for other in ("%m %d", "%d %m"):
-        dates = [date for date in _DATES if not date.startswith(other)]
-        formats = ["".join(parts) for parts in product(dates, _CLOCKS, ("", "%z"))]
-        readings.append(_parse(text, _fitting(examples, formats)))
-    return readings
-
-
-def _fitting(examples: pa.Array, formats: list[str]) -> list[str]:
-    def fits(text: str, layout: str) -> bool:
-        text = re.sub(r"(:[\d.]+[+-]\d\d)$", r"\g<1>00", re.sub(r"(\.\d{6})\d+", r"\1", text))
-        try:
-            datetime.strptime(
-                text + " 1" * ("%V" in layout), layout.replace("%n", "%f") + " %u" * ("%V" in layout)
-            )
-        except ValueError:
-            return False
-        return True
-
-    return [f for f in formats if any(fits(text, f) for text in examples.to_pylist())] or formats[:1]
-
-
-def _parse(text: pa.Array, formats: list[str]) -> Floats:
-    import duckdb
-
-    with connect() as engine:
-        engine.register("cells", pa.table([text], ["text"]))
-        tries = ", ".join(f"epoch(try_strptime(text, {literal(layout)}))" for layout in formats)
-        try:
-            return to_numpy(engine.sql(f"select coalesce({tries}) from cells").to_arrow_table()[0])
-        except duckdb.Error as error:
-            raise InputError(f"cannot use the time format {formats[0]!r}: {error}") from None

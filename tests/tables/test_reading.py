@@ -210,6 +210,8 @@ def test_periods_keep_their_order(periods):
     ("values", "cause"),
     [
         (["02/09/2024", "03/09/2024"], "day or the month"),
+        (["24-09-30", "24-10-01"], "no clear year"),
+        (["Sep 30", "Oct 01"], "no clear year"),
         (["spring", "autumn"], "no clear order"),
         (["13/01/2024", "01/13/2024"], "no clear order"),
         (["2024-01-01", "soon"], "row 2"),
