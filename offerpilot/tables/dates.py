@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from itertools import product
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -53,7 +54,7 @@ def read_both_ways(text: pa.Array) -> list[Floats]:
         dates = [date for date in _DATES if not date.startswith(other)]
         formats = ["".join(parts) for parts in product(dates, _CLOCKS, ("", "%z"))]
         fitting = [layout for layout in formats if any(_fits(example, layout) for example in examples)]
-        readings.append(parse_dates(text, fitting or formats[:1]))
+        readings.append(parse_dates(text, fitting) if fitting else np.full(len(text), np.nan))
     return readings
 
 

@@ -191,6 +191,7 @@ def test_spellings_of_one_instant(written):
     "periods",
     [
         ["9", "10"],
+        ["30.09.24", "01.10.24"],
         ["week 9", "week 10"],
         ["2023Q4", "Q1 2024"],
         ["Dec 2023", "January 2024"],
