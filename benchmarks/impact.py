@@ -111,7 +111,7 @@ def synth_jobs() -> Iterator[Job]:
         ).effect
 
     def theirs(frame: pd.DataFrame) -> float:
-        """The same objective, its quickest route: no search over predictor weights."""
+        """The same objective by its quickest route. Its solver stops early, so its effect is a little off."""
         wide = frame.pivot(index="month", columns="country", values="revenue_index")
         gaps = {}
         for unit in wide:
@@ -122,7 +122,7 @@ def synth_jobs() -> Iterator[Job]:
             gaps[unit] = (wide[unit] - donors @ fit.W).loc[37:].mean()
         return gaps["C1"]
 
-    for size in (20, 40, 150):
+    for size in (20, 40, 80):
         frame = pd.DataFrame(impact.sample("countries", size))
         yield f"synth, with placebos, {size} units", partial(ours, frame), "pysyncon", partial(theirs, frame)
 

@@ -114,12 +114,19 @@ def present(column: np.ndarray | Labels) -> np.ndarray:
     return column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column)
 
 
+def has_gaps(column: np.ndarray | Labels) -> bool:
+    if isinstance(column, Labels):
+        return bool(column.codes.min(initial=0) < 0)
+    with np.errstate(all="ignore"):  # One product shows any NaN or infinity, with no array to fill.
+        return not (np.isfinite(column @ column) or present(column).all())
+
+
 def complete_rows(columns: Mapping[str, np.ndarray | Labels]) -> tuple[np.ndarray | slice, dict[str, int]]:
     """An index of the rows with every column present, and how many rows each column cost."""
     keep, lost = None, {}
     for name, column in columns.items():
-        here = present(column)
-        if not here.all():
+        if has_gaps(column):
+            here = present(column)
             keep = np.ones(len(here), bool) if keep is None else keep
             lost[name] = int(np.count_nonzero(keep & ~here))
             keep &= here

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ def comparison(found: Contrast, planned_size: int | None = None) -> tuple[Estima
     elif found.control:
         lifts[0] = found.effect / abs(found.control)
     return absolute, {
-        **asdict(absolute),
+        **vars(absolute),
         **dict(zip(("lift", "lift_low", "lift_high"), lifts, strict=True)),
         "control_mean": found.control,
         "control_se": math.sqrt(found.control_variance),

@@ -1,6 +1,6 @@
 """Difference-in-differences."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from offerpilot.impact.inference import ALPHA, Estimate, estimate, p_text
 from offerpilot.impact.panel import Panel, build_panel
 from offerpilot.impact.result import Check, Result, Shown, conclude, describe
 from offerpilot.impact.staggered import Staggered, staggered
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.labels import label
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
@@ -29,6 +30,7 @@ MIN_UNITS, FEW_UNITS = 3, 10
 FEW_GAPS = 0.25
 
 
+@one_blas_thread
 def did(
     source: Source,
     *,
@@ -105,7 +107,7 @@ def did(
     fewest = min(exposed, int(np.count_nonzero((seen & ~on)[on.any(1)].any(0))))
     regression = fixed_effects(panel.y, on, pooled=fewest < FEW_UNITS)
     plain = estimate(regression.effect, regression.se, regression.units - 1)
-    details: dict[str, Any] = {"estimator": method, "fixed_effects": asdict(plain)}
+    details: dict[str, Any] = {"estimator": method, "fixed_effects": vars(plain)}
     checks = [_trend_check(study)]
     if study and method == "cs":
         found, used = _overall(study, notes), int(np.count_nonzero(seen & usable))
@@ -215,7 +217,7 @@ def _tables(study: Staggered, panel: Panel, details: dict[str, Any]) -> list[dic
 
     def row(found: tuple[float, float]) -> dict[str, float]:
         measurable = min(study.treated, study.controls) >= MIN_UNITS
-        return asdict(estimate(found[0], found[1] if measurable else np.nan, _df(study)))
+        return vars(estimate(found[0], found[1] if measurable else np.nan, _df(study)))
 
     details["pre_trend_p"] = study.pre_trend_p
     details["averages"] = {name: row(found) for name, found in study.overall.items()}

@@ -1,7 +1,7 @@
 """Regression discontinuity, sharp and fuzzy."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from offerpilot.impact.density import DensityTest, density_test
 from offerpilot.impact.inference import ALPHA, Estimate, estimate, p_text
 from offerpilot.impact.local_fit import KERNELS, Limit, Side, bandwidths, limit, ratio_gradient
 from offerpilot.impact.result import Check, Result, Shown, conclude, describe
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.progress import progress
 from offerpilot.tables import Source, open_table
 from offerpilot.text import number
@@ -27,6 +28,7 @@ FEW_VALUES = 10
 STRONG_FIRST_STAGE = 10  # The usual bar for its F statistic.
 
 
+@one_blas_thread
 def rd(
     source: Source,
     *,
@@ -86,14 +88,14 @@ def rd(
             "so the cutoff reveals nothing",
         )
         checks.append(_first_stage_check(stages[0], treated_side))
-        details["first_stage"] = {"conventional": asdict(stages[0]), "bias_corrected": asdict(stages[1])}
+        details["first_stage"] = {"conventional": vars(stages[0]), "bias_corrected": vars(stages[1])}
     conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0])
     if (fewest := min(side.inside(h, side.values) for side in sides)) < FEW_VALUES:
         notes.append(
             f"Only {fewest} distinct values lie within the bandwidth on one side, so the fit is rough."
         )
     found = replace(corrected, effect=conventional.effect, se=conventional.se)
-    fits: dict[str, Any] = {"conventional": asdict(conventional), "bias_corrected": asdict(corrected)}
+    fits: dict[str, Any] = {"conventional": vars(conventional), "bias_corrected": vars(corrected)}
     inside = [side.inside(h) for side in sides]
     subject = f"The effect on {outcome} at the cutoff" + ", for those it moves into treatment," * bool(
         treatment
@@ -111,7 +113,7 @@ def rd(
             "bias_bandwidth": b,
             "rows_below": inside[0],
             "rows_above": inside[1],
-            "density_test": test and asdict(test),
+            "density_test": test and vars(test),
             "rows": columns.rows,
             "dropped_rows": sum(lost.values()),
         },

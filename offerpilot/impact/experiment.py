@@ -13,6 +13,7 @@ from offerpilot.impact.columns import (
     as_names,
     complete_rows,
     dropped_notes,
+    has_gaps,
     present,
     read_with_covariates,
     require,
@@ -28,11 +29,13 @@ from offerpilot.impact.design import Covariates, design_matrix
 from offerpilot.impact.inference import holm
 from offerpilot.impact.result import Check, Result, Rows, Shown, conclude, describe, direction
 from offerpilot.impact.switchback import carry_over
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.progress import progress
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
 
+@one_blas_thread
 def ab(
     source: Source,
     *,
@@ -171,8 +174,8 @@ def _adjusters(covariates: Covariates, rows: int, notes: list[str]) -> np.ndarra
     """The covariates as a matrix. A gap is filled, since dropping its row would undo the randomisation."""
     filled = dict(covariates)
     for name, column in covariates.items():
-        known = present(column)
-        if not known.all():
+        if has_gaps(column):
+            known = present(column)
             require(known.any(), f"covariate {name!r} has no values")
             if not isinstance(column, Labels):
                 filled[name] = np.where(known, column, column[known].mean())

@@ -16,6 +16,7 @@ from offerpilot.impact.match_errors import abadie_imbens, degrees_of_freedom, un
 from offerpilot.impact.pairing import Pairing, Points
 from offerpilot.impact.propensity import Members, Spec
 from offerpilot.impact.result import Result, Shown, conclude, describe
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.parallel import cluster
 from offerpilot.progress import progress
 from offerpilot.tables import Source
@@ -26,6 +27,7 @@ CALIPER = 0.2
 BANDWIDTH = 0.06  # For up to 1,000 members. It narrows with more, so that its bias stays under the noise.
 
 
+@one_blas_thread
 def match(
     source: Source,
     *,

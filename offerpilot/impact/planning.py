@@ -18,6 +18,7 @@ from offerpilot.impact.columns import (
 from offerpilot.impact.design import design_matrix, invert
 from offerpilot.impact.inference import ALPHA, estimate
 from offerpilot.impact.result import Check, Result, Shown, conclude
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.tables import Source, open_table
 from offerpilot.text import number
 
@@ -34,6 +35,7 @@ class Metric:
     cluster_size: float
 
 
+@one_blas_thread
 def power(
     source: Source | None = None,
     *,

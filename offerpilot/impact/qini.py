@@ -1,6 +1,6 @@
 """How well a score ranks members by the effect on them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,6 +58,6 @@ def decile_rows(tenth: np.ndarray, score: np.ndarray, treated: np.ndarray, y: np
         inside = np.flatnonzero(tenth == decile)
         if found := difference(treated[inside], y[inside]):
             rows.append(
-                {"decile": decile + 1, "members": len(inside), "score": score[inside].mean(), **asdict(found)}
+                {"decile": decile + 1, "members": len(inside), "score": score[inside].mean(), **vars(found)}
             )
     return rows

@@ -22,12 +22,15 @@ from offerpilot.impact.comparisons import (
 from offerpilot.impact.contrast import Measures, contrast
 from offerpilot.impact.inference import Estimate
 from offerpilot.impact.result import Check, Result, Rows, Shown, conclude, describe
+from offerpilot.impact.threads import one_blas_thread
+from offerpilot.progress import progress
 from offerpilot.tables import Columns, Source, open_table
 from offerpilot.text import number
 
 MIN_BUYERS = 20
 
 
+@one_blas_thread
 def rollout(
     source: Source, *, floor: float | None = None, tolerance: float = 0.0, planned_size: int = PLANNED_SIZE
 ) -> Result:
@@ -48,7 +51,8 @@ def rollout(
     )
     bandit = indicator(columns.labels["group"], ["bandit"])
     split, notes = _comparable(columns)
-    shares, members, groups = _by_member(columns, split, bandit)
+    with progress("Adding up members"):
+        shares, members, groups = _by_member(columns, split, bandit)
     revenue, quantity = columns.numbers["revenue"], columns.numbers["quantity"]
     stages = _stages(shares, [members.take(rows) for rows in groups])
     counts = np.array([[row["control_members"], row["bandit_members"]] for row in stages])

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,7 @@ class Result(Estimate):
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("method", "effect", "se", "low", "high", "p_value", "verdict", "reading", "warnings")
-        checks = [asdict(check) for check in self.checks]
+        checks = [vars(check) for check in self.checks]
         return _plain({**{key: getattr(self, key) for key in keys}, "checks": checks, **self.details})
 
     def __str__(self) -> str:
@@ -122,7 +122,7 @@ def conclude(
         names = " and ".join(check.name.lower() for check in failed)
         reading = f"Do not rely on this estimate: it fails the check of {names}. {reading}"
     return Result(
-        **asdict(found),
+        **vars(found),
         method=method,
         title=title,
         verdict="unreliable" if failed else verdict or direction(found),

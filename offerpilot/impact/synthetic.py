@@ -10,6 +10,7 @@ from offerpilot.impact.columns import Names, as_names, find_level, require
 from offerpilot.impact.inference import ALPHA, estimate
 from offerpilot.impact.panel import build_panel
 from offerpilot.impact.result import Check, Result, Shown, conclude, describe
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.labels import label
 from offerpilot.progress import progress
 from offerpilot.tables import Source, open_table
@@ -19,6 +20,7 @@ MAX_PLACEBOS = 499
 POOR_FIT = 3  # Times the typical donor's own error.
 
 
+@one_blas_thread
 def synth(
     source: Source,
     *,

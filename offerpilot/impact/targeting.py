@@ -22,12 +22,14 @@ from offerpilot.impact.design import Covariates, Design
 from offerpilot.impact.inference import Estimate, estimate, p_text
 from offerpilot.impact.qini import decile_rows, deciles, difference, normalised_area, qini
 from offerpilot.impact.result import Check, Result, Shown, conclude, describe
+from offerpilot.impact.threads import one_blas_thread
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
 CURVE_POINTS = 200
 
 
+@one_blas_thread
 def uplift(
     source: Source,
     *,
