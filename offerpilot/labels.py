@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from unicodedata import normalize
 
 # Whole numbers are left alone, so that "007" and "7" stay two ids, and so is "12e3", which may be hex.
 RESPELT = r"-0|[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+\.?[0-9]*[eE][+-][0-9]{1,3})|(?i:true|false)"
@@ -13,6 +14,8 @@ def label(value: object) -> str:
     if value is None or value != value:
         return ""
     text = str(value).strip()
+    if not text.isascii():  # What looks the same is the same: accents, and spaces that do not break.
+        return normalize("NFC", text).replace("\u00a0", " ").replace("\u202f", " ")
     if not _respelt(text):
         return text
     if text.isalpha():

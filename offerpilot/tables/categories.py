@@ -47,7 +47,7 @@ def spell(values: pa.Array, column: Column, row_of: Callable[[int], int]) -> pa.
     text = pc.utf8_trim_whitespace(text)
     if column.decimal == ",":
         text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d+(E[+-]\d+)?)$", r"\1.\2")
-    odd = pc.match_substring_regex(text, f"^(?:{RESPELT}|)$")
+    odd = pc.or_(pc.match_substring_regex(text, f"^(?:{RESPELT}|)$"), pc.invert(pc.string_is_ascii(text)))
     if first_true(odd) is None:
         return text
     if (rounded := first_true(pc.match_substring_regex(text, _ROUNDED_ID))) is not None:

@@ -152,6 +152,7 @@ def test_numbers_as_people_write_them():
         (pd.Categorical(["b", None], ["a", "b"]), ["b", None]),
         (pl.Series(["b", "a ", "b"]), ["b", "a", "b"]),
         (pl.Series(["a", "rare"] + ["a"] * 999), ["a", "rare"] + ["a"] * 999),
+        (["S\u00e3o Paulo", "Sa\u0303o\u00a0Paulo"], ["S\u00e3o Paulo"] * 2),
         (["NA", "EU"], ["NA", "EU"]),
         (["NA", "1", "0"], [None, "1", "0"]),
         ([datetime(2024, 9, 30)], ["2024-09-30"]),
