@@ -126,8 +126,13 @@ def speed(folder: Path, seconds: float) -> None:
             full = both(outcomes)
             rates = [statistics.median(load.rate for load in loads) for loads in full]
             rows.append([f"{name}, requests/s", *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:.1f}x"])
-            half = both(outcomes, rates=tuple(rate / 2 for rate in rates))
-            for label, sides in (("at half of own full load", half), ("for one caller", both(outcomes, 1))):
+            half = both(outcomes, rates=(rates[0] / 2, rates[1] / 2))
+            same = both(outcomes, rates=(rates[1] / 2, rates[1] / 2))
+            for label, sides in (
+                ("at half of own full load", half),
+                ("at half of the peer's full load", same),
+                ("for one caller", both(outcomes, 1)),
+            ):
                 for percentile in (50, 99):
                     times = (statistics.median(load.ms(percentile) for load in loads) for loads in sides)
                     rows.append([f"{name}, p{percentile} {label}, ms", *(f"{t:.2f}" for t in times), ""])
@@ -149,6 +154,7 @@ def replicas(folder: Path, seconds: float) -> None:
         ours(model, redis) as c,
         ours(model, redis, LOAD_CORE) as d,
     ):
+        drive([a], Traffic(visits, outcomes=True), 1)  # a new campaign has no slack to share
         for urls, rate in (([a, b], 0), ([a, b], 1_000), ([a, b, c, d], 0), ([a, b, c, d], 1_000)):
             traffic, before = (
                 Traffic(visits, outcomes=True),
@@ -253,7 +259,7 @@ def main() -> None:
     parts = {"speed": speed, "replicas": replicas, "shapes": shapes, "soak": soak}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--seconds", type=float, default=2.5, help="length of each round")
+    parser.add_argument("--seconds", type=float, default=2, help="length of each round")
     parser.add_argument("--sessions", type=int, default=1_000_000, help="length of the soak")
     args = parser.parse_args()
     os.sched_setaffinity(0, {LOAD_CORE})

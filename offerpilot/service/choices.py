@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, cast
 
+import numpy as np
 import orjson
 
 from offerpilot.campaign import Campaign
 from offerpilot.events import Arm, DecisionEvent
 from offerpilot.labels import label
+from offerpilot.models.model import Model
 from offerpilot.policy.decide import Decision, Session
 from offerpilot.service.ledger import Booking, Entry, Ledger
 from offerpilot.service.schemas import Offer, Refusal
@@ -30,6 +32,8 @@ class Visit:
     at: float
     deadline: float
     reply: "asyncio.Future[Offer]"
+    scored_by: Model | None = None
+    design: Any = None  # that model's rows for it, one per offer
     held: str | None = None  # the member's open offer, once the ledger has named it
     denied: bool = False  # the last snapshot allowed none of its eligible offers
 
@@ -56,31 +60,20 @@ class Visit:
 
 def choose(ledger: Ledger, visits: Sequence[Visit]) -> tuple[list[Booking], list[str]]:
     """A booking for each visit, and the features with unseen categories."""
-    settings, model = ledger.settings, ledger.policy.model
-    campaign = settings.campaign
+    settings, campaign = ledger.settings, ledger.settings.campaign
     arms = [visit.arm(settings) for visit in visits]
-    scored = [visit for visit, arm in zip(visits, arms, strict=True) if arm in ("bandit", "shadow")]
-    decisions: Any = ()
-    unseen: list[str] = []
-    if scored:
-        rows, unseen = model.encoder.from_contexts([visit.features(campaign) for visit in scored])
-        design = model.design(rows)
-        sessions = [_session(ledger, visit) for visit in scored]
-        # A margin for other workers is no reason to turn a customer away.
-        lag = 0 if any(visit.denied for visit in scored) else round(ledger.lag)
-        decided = ledger.policy.decide(design, ledger.books, ledger.usage(), sessions, lag)
-        decisions = zip(decided, design, strict=True)
-
-    bookings = []
-    version, pending = model.version.encode(), iter(decisions)
+    asked = [visit for visit, arm in zip(visits, arms, strict=True) if arm in ("bandit", "shadow")]
+    unseen = _score(ledger.policy.model, asked)
+    decisions = iter(_decide(ledger, asked) if asked else ())
+    bookings, version = [], settings.models[-1].encode()
     for visit, arm in zip(visits, arms, strict=True):
-        decision, row = next(pending) if arm in ("bandit", "shadow") else (None, b"")
+        decision = next(decisions) if arm in ("bandit", "shadow") else None
         if arm == "bandit" and decision:
-            lesson = version + row[decision.offer].tobytes()
+            lesson = version + visit.design[decision.offer].tobytes()
             offer_id = campaign.offer_ids[decision.offer]
             bookings.append(_booking(settings, visit, arm, offer_id, decision.reason, decision, lesson))
-        elif arm != "bandit" and (offer := _baseline(campaign, visit)):
-            bookings.append(_booking(settings, visit, arm, offer, arm, decision))
+        elif arm != "bandit" and (baseline := _baseline(campaign, visit)):
+            bookings.append(_booking(settings, visit, arm, baseline, arm, decision))
         else:
             # Nothing is allowed, but this may be a retry, so the ledger is asked for an earlier answer.
             bookings.append(Booking(cast(Entry, {"session": visit.session}), b"", b""))
@@ -120,6 +113,25 @@ def offer_of(session: str, answer: str | bytes) -> Offer:
         "propensity": propensity,
         "reason": reason,
     }
+
+
+def _score(model: Model, visits: Sequence[Visit]) -> list[str]:
+    """Run the trees, once however often a visit is decided. Returns the features with unseen categories."""
+    fresh = [visit for visit in visits if visit.scored_by is not model]
+    if not fresh:
+        return []
+    rows, unseen = model.encoder.from_contexts([visit.features(model.campaign) for visit in fresh])
+    for visit, design in zip(fresh, model.design(rows), strict=True):
+        visit.design, visit.scored_by = design, model
+    return unseen
+
+
+def _decide(ledger: Ledger, visits: Sequence[Visit]) -> list[Decision | None]:
+    design = np.array([visit.design for visit in visits])
+    sessions = [_session(ledger, visit) for visit in visits]
+    # A margin for other workers is no reason to turn a customer away.
+    lag = 0 if any(visit.denied for visit in visits) else round(ledger.lag)
+    return ledger.policy.decide(design, ledger.books, ledger.usage(), sessions, lag)
 
 
 def _session(ledger: Ledger, visit: Visit) -> Session:

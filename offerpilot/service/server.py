@@ -58,7 +58,10 @@ def run(
             sidecar = ["sidecar", str(model_dir), "--redis", url, "--archive", str(archive), "--archive-only"]
             stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
         else:
-            print("Events are kept for the retention period, or until `offerpilot sidecar` archives them", file=sys.stderr)
+            print(
+                "Events are kept for the retention period, or until `offerpilot sidecar` archives them",
+                file=sys.stderr,
+            )
 
         config = uvicorn.Config(
             partial(_worker, url, model.campaign.name, api_key, os.getpid() if workers > 1 else None),
@@ -72,7 +75,6 @@ def run(
             server_header=False,
             timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
             timeout_graceful_shutdown=DRAIN_SECONDS,
-            timeout_worker_healthcheck=30,
         )
         listener.listen(config.backlog)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

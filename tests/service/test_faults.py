@@ -9,6 +9,7 @@ import pytest
 import offerpilot
 from offerpilot import InputError
 from tests.service.support import (
+    CONTEXT,
     FUNDED,
     PATIENT,
     Crowd,
@@ -57,20 +58,20 @@ def test_two_workers_hold_the_floor_against_a_hostile_crowd(variant, redis_url):
 
 def test_killing_workers_and_with_them_the_learner(variant, redis_url):
     folder = variant(serving=PATIENT)
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(command_line_server(folder, "--redis", redis_url, "--workers=2"))
-            for _ in "ab"
-        ]
-        urls = [str(replica.http.base_url) for _, replica in servers]
-        with Crowd(urls) as crowd:
-            for process, _ in servers:
-                crowd.wait_for(200)
-                for child in psutil.Process(process.pid).children():
-                    if "--multiprocessing-fork" in child.cmdline():
-                        child.kill()
-            crowd.wait_for(200)
-        audit(crowd, Replica(urls[0], folder, redis_url))
+    with (
+        command_line_server(folder, "--redis", redis_url, "--workers=2") as (process, first),
+        offerpilot.serve(folder, redis=redis_url) as url,
+    ):
+        second = Replica(url, folder, redis_url)
+        with Crowd([str(first.http.base_url), url]) as crowd:
+            crowd.wait_for(300)
+            learner = second.redis("HGET", second.keys.state, "learner")
+            for child in psutil.Process(process.pid).children():
+                if "--multiprocessing-fork" in child.cmdline():
+                    child.kill()
+            crowd.wait_for(300)
+        audit(crowd, second)
+        assert second.redis("HGET", second.keys.state, "learner") != learner
 
 
 def test_redis_killed_paused_full_and_emptied_of_scripts(variant, redis):
@@ -124,6 +125,21 @@ def test_a_sentinel_failover_loses_nothing_that_was_acknowledged(variant, redis,
             crowd.wait_for(200)
         assert standby.client.info()["role"] == "master"
         audit(crowd, replica)
+
+
+def test_a_silent_sentinel_is_passed_over_and_sentinels_need_no_password(start, redis, tmp_path):
+    redis.client.config_set("requirepass", "p@ss")
+    watch = [f"sentinel monitor books 127.0.0.1 {redis.port} 1", "sentinel auth-pass books p@ss"]
+    with (
+        RedisServer(tmp_path / "a", *watch, sentinel=True) as a,
+        RedisServer(tmp_path / "b", *watch, sentinel=True) as b,
+    ):
+        replica = start(
+            redis=f"redis+sentinel://:p%40ss@127.0.0.1:{a.port},127.0.0.1:{b.port}/books", serving=HASTY
+        )
+        a.process.send_signal(signal.SIGSTOP)
+        redis.client.client_kill_filter(_type="normal")
+        eventually(lambda: replica.outcome("nobody", 0).status_code == 404)
 
 
 def test_a_campaign_lives_on_one_node_of_a_cluster(variant, start, tmp_path):
@@ -196,6 +212,17 @@ def test_without_redis_only_offers_that_cannot_breach_the_floor_are_shown(start,
     redis.client.flushall()
     assert eventually(lambda: replica.status().get("rollout"))["holdout"] == 1e-9
     eventually(lambda: replica.http.get("/readyz").json() == {"status": "ok"})
+
+
+def test_member_ids_and_contexts_stay_out_of_logs_and_metrics(start, redis, caplog):
+    replica = start(redis=redis.url, constraints={"per": "tier"})
+    context = CONTEXT | {"tier": "private-tier"}
+    replica.offer("private-a", context, member_id="private-member")
+    replica.ask("private-b", context | {"balance": "private"}, member_id="private-member")
+    metrics = replica.http.get("/metrics").text
+    redis.kill()
+    replica.offer("private-c", context, member_id="private-member")
+    assert "Serving fallbacks" in caplog.text and "private" not in caplog.text + metrics
 
 
 def test_a_redis_that_may_evict_the_books_is_refused(start, redis):

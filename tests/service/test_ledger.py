@@ -232,6 +232,23 @@ def test_the_learner_takes_each_session_once_and_in_the_order_decided(variant, r
     assert np.allclose(learned.purchase.mean, expected.purchase.mean, atol=1e-6)
 
 
+def test_an_outage_does_not_release_the_escrow_of_outcomes_that_it_held_up(variant, redis_url):
+    async def play():
+        async with open_desk(redis_url, offerpilot.load_model(variant(constraints=FUNDED))) as desk:
+            store, escrows = desk.ledger.store, []
+            await desk.ledger.commit([booking(desk, "a", "off50")], deadline=within(30))
+            await store.call(
+                "HSET", store.keys.state, "learner", "gone", "lease_ends", 0, deadline=within(30)
+            )
+            learner = Learner(store, desk.ledger)
+            for now in (5_000, 5_059, 5_061):
+                await learner.round(now)
+                escrows.append((await read_status(store))["escrow"])
+            return escrows
+
+    assert asyncio.run(play()) == [60, 60, 0]
+
+
 def test_overload_is_shed_and_those_who_waited_too_long_get_the_fallback(variant, redis_url, monkeypatch):
     monkeypatch.setattr(desk_module, "MAX_WAITING", 10)
 
@@ -268,6 +285,7 @@ def test_status_equals_an_independent_sum_over_the_real_log(shared, redis_url):
             for first in range(0, len(rows), 50):
                 sales += await asyncio.gather(*(visit(desk, row) for row in rows[first : first + 50]))
                 await learner.round(desk_module.time.time())
+            await learner.round(desk_module.time.time())
             return sales, await read_status(desk.ledger.store)
 
     sales, status = asyncio.run(play())

@@ -2,6 +2,8 @@
 
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -114,6 +116,17 @@ def test_a_machine_with_no_redis_uses_the_bundled_one_and_keeps_to_it(start, tmp
             eventually(lambda: replica.status()["learned_sessions"])
     with redis_at(None, tmp_path) as url:
         assert start(replica.folder, redis=url).status()["revenue"] == 18
+
+
+def test_schemathesis_finds_no_server_error(variant, redis_url, tmp_path):
+    with offerpilot.serve(variant(constraints={"per": "route"}, serving=PATIENT), redis=redis_url) as url:
+        checks = (
+            "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+        )
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", "--checks", checks]
+        command += ["--seed=1", "--max-examples=30", "--phases=examples,coverage,fuzzing"]
+        run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert run.returncode == 0 and "Tested: 6" in run.stdout, run.stdout
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
