@@ -126,15 +126,11 @@ def _ppp(study: Study, found: Tally) -> Estimate | None:
         return None
     period, offers = study.period, np.flatnonzero(found.mix)
     sold = np.isin(period.offer, offers) & (period.quantity > 0)
-    prices = np.concatenate(
-        [np.array(study.campaign.prices)[offers], period.revenue[sold] / period.quantity[sold]]
-    )
-    ppp, listed = sums.value, prices[: len(offers)]
+    ppp, listed = sums.value, np.array(study.campaign.prices)[offers]
     moved = sums.jumps(study.spend)[1] / listed.mean()
     down, up = (sums.reach(moved * max(room, 0)) for room in (ppp - listed.min(), listed.max() - ppp))
-    return Estimate(
-        ppp, float(min(max(ppp - down, prices.min()), ppp)), float(max(min(ppp + up, prices.max()), ppp))
-    )
+    possible = np.concatenate([[ppp], listed, period.revenue[sold] / period.quantity[sold]])
+    return Estimate(ppp, *np.clip([ppp - down, ppp + up], possible.min(), possible.max()).tolist())
 
 
 def _ppp_curves(
@@ -160,10 +156,8 @@ def _ppp_curves(
 
 
 def _campaign_warnings(study: Study, ppp: Estimate | None, bandit: bool) -> list[str]:
-    notes, pricing = (
-        [note[0].lower() + note[1:].rstrip(".") for note in study.period.notes],
-        study.campaign.pricing,
-    )
+    pricing = study.campaign.pricing
+    notes = [note[0].lower() + note[1:].rstrip(".") for note in study.period.notes]
     # The bandit's escrow holds the floor whatever a noisy estimate of its PPP says.
     if not bandit and ppp and ppp.value < (pricing.floor or 0) * (1 - 1e-9):
         notes.append(f"this policy's PPP, {number(ppp.value)}, is under the floor of {number(pricing.floor)}")

@@ -59,8 +59,9 @@ def write_evaluation(result: Evaluation, path: str | PathLike[str]) -> None:
 def write_sweep(result: Sweep, path: str | PathLike[str]) -> None:
     runs = result.settings
     figure = _intervals([run.setting for run in runs], [run.revenue for run in runs], result.baseline)
-    section = Section("Settings", result.summary().replace("\n", " "), result.rows(), figure)
-    write_report(path, f"Sensitivity of the bandit on {result.campaign}", [section])
+    revenue, violations = result.tables()
+    sections = [Section(*revenue, figure), Section(*violations)]
+    write_report(path, f"Sensitivity of the bandit on {result.campaign}", sections)
 
 
 def _intervals(names: Sequence[str], estimates: Sequence[Estimate], baseline: float) -> Figure:
@@ -83,6 +84,9 @@ def _ppp(result: Evaluation) -> Figure:
     if result.floor is not None:
         axes.axhline(result.floor, color=FLOOR, linestyle="--", linewidth=1, label="floor")
     axes.set(xlabel="session", ylabel="rolling PPP", xlim=(0, result.sessions))
+    low, high = axes.get_ylim()
+    if high - low < 1e-3 * high:  # One price for everything would magnify rounding.
+        axes.set_ylim(0.9 * low, 1.1 * high)
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.ticklabel_format(axis="y", useOffset=False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)

@@ -87,15 +87,20 @@ class _Player:
 
     def play(self, design: np.ndarray, outcomes: np.ndarray, first: int) -> None:
         """Decide these sessions, given what each offer would sell in each."""
-        record, segment = self.record, self.log.segment
+        record, segment, rows = self.record, self.log.segment, slice(first, first + len(design))
+        segments = None if segment is None else segment.codes[rows].tolist()
+        # The offer whose outcome in each session would be a real lesson, or -1.
+        real = None if self.lessons is None else np.where(self.lessons[rows], self.log.offer[rows], -1)
+        decisions, sales = [], outcomes.tolist()
         for start in range(0, len(design), BATCH):
-            batch = design[start : start + BATCH]
-            rows = slice(first + start, first + start + len(batch))
-            decisions = self.agent.decide(batch, None if segment is None else segment.codes[rows].tolist())
-            record.offer[rows] = offer = np.array([decision.offer for decision in decisions])
-            record.probabilities[rows] = [decision.probabilities for decision in decisions]
-            record.expected[rows] = [decision.quantity for decision in decisions]
-            record.quantity[rows] = outcomes[np.arange(start, start + len(batch)), offer]
-            if self.lessons is not None:
-                record.learned[rows] = self.lessons[rows] & (offer == self.log.offer[rows])
-            self.agent.report(record.quantity[rows].tolist(), record.learned[rows].tolist())
+            batch = slice(start, start + BATCH)
+            made = self.agent.decide(design[batch], segments and segments[batch])
+            offers = [decision.offer for decision in made]
+            sold = [sale[offer] for sale, offer in zip(sales[batch], offers, strict=True)]
+            self.agent.report(sold, None if real is None else (real[batch] == offers).tolist())
+            decisions += made
+        record.offer[rows] = [decision.offer for decision in decisions]
+        record.probabilities[rows] = [decision.probabilities for decision in decisions]
+        record.expected[rows] = [decision.quantity for decision in decisions]
+        record.quantity[rows] = outcomes[np.arange(len(design)), record.offer[rows]]
+        record.learned[rows] = real is None or real == record.offer[rows]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from os import PathLike
+from textwrap import fill
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,7 @@ from offerpilot.logs import Log
 from offerpilot.models.model import Model
 from offerpilot.offline_eval.estimators import Reading, Terms, merged
 from offerpilot.offline_eval.evidence import Evidence, parts
+from offerpilot.offline_eval.findings import WIDTH, Rows
 from offerpilot.offline_eval.intervals import Estimate
 from offerpilot.offline_eval.promises import Violations, unit_price
 from offerpilot.offline_eval.replay import replay
@@ -65,25 +67,25 @@ class Sweep:
 
         write_sweep(self, path)
 
-    def summary(self) -> str:
-        return (
-            f"The bandit on the latest {self.sessions:,} sessions of {cell(self.campaign)}, "
-            f"which earned {number(self.baseline)} each as logged.\n"
-            "Revenue is doubly robust. PPP and violations are the replay's, so partly simulated.\n"
-            "Violations: windows under the floor, as expected and as realised; sessions with the campaign\n"
-            "under it; windows with an offer short of its share."
+    def tables(self) -> list[tuple[str, str, Rows]]:
+        """A heading, a note and rows for each table."""
+        revenue: Rows = [["Setting", "revenue", "low", "high", "verdict"]]
+        violations: Rows = [["Setting", "PPP", "windows", "expected", "realised", "campaign", "share"]]
+        for run in self.settings:
+            revenue.append([run.setting, *astuple(run.revenue), run.verdict])
+            violations.append([run.setting, run.ppp, *astuple(run.violations)])
+        about_revenue = (
+            f"The bandit's doubly robust revenue per session on the latest {self.sessions:,} sessions of "
+            f"{cell(self.campaign)}, which earned {number(self.baseline)} as logged."
         )
-
-    def rows(self) -> list[list[object]]:
-        violations = ["windows", "expected", "realised", "campaign", "share"]
-        rows: list[list[object]] = [["Setting", "revenue", "low", "high", "verdict", "PPP", *violations]]
-        return rows + [
-            [run.setting, *vars(run.revenue).values(), run.verdict, run.ppp, *vars(run.violations).values()]
-            for run in self.settings
-        ]
+        about_violations = (
+            "In the replay, with its partly simulated outcomes: windows under the floor, as expected and as "
+            "realised; sessions with the whole campaign under it; windows with an offer short of its share."
+        )
+        return [("Revenue", about_revenue, revenue), ("Violations", about_violations, violations)]
 
     def __str__(self) -> str:
-        return f"{self.summary()}\n\n{format_table(self.rows())}"
+        return "\n\n".join(f"{fill(note, WIDTH)}\n\n{format_table(rows)}" for _, note, rows in self.tables())
 
 
 def sweep(

@@ -82,7 +82,9 @@ def test_the_report_shows_the_result_in_a_browser(log, bandit, page, tmp_path):
 def test_the_sweep_report_lists_each_setting(log, page, tmp_path):
     main(["sweep", CAMPAIGN, log, "--window", "100", "--seed", "4", "--report", str(tmp_path / "sweep.html")])
     visit(page, tmp_path / "sweep.html")
-    assert page.locator("tbody td:first-child").all_inner_texts() == ["as written", "window 100", "seed 4"]
+    assert (
+        page.locator("tbody td:first-child").all_inner_texts() == ["as written", "window 100", "seed 4"] * 2
+    )
 
 
 def test_offer_names_stay_text_in_the_report(page, tmp_path):
