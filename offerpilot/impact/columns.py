@@ -118,7 +118,10 @@ def has_gaps(column: np.ndarray | Labels) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes.min(initial=0) < 0)
     with np.errstate(all="ignore"):  # One product shows any NaN or infinity, with no array to fill.
-        return not (np.isfinite(column @ column) or present(column).all())
+        if np.isfinite(column @ column):
+            return False
+    require(not present(column).all(), "a column holds numbers too large to square")
+    return True
 
 
 def complete_rows(columns: Mapping[str, np.ndarray | Labels]) -> tuple[np.ndarray | slice, dict[str, int]]:

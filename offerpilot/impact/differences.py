@@ -119,11 +119,19 @@ def did(
         found, used = plain, regression.rows
         if alone := int(np.count_nonzero(seen)) - used:
             notes.append(f"Dropped {alone:,} units seen in one period only.")
+        if regression.units == 2:
+            checks.append(
+                Check("Enough units", False, "Two units give an estimate, but no way to measure its noise.")
+            )
         if regression.pooled_se is not None:
             found = _few_units(plain, regression.pooled_se, regression.units, fewest, notes)
         if waves or not lasting:
             notes.append("Units switch at different times, so fixed effects mislead if the effect changes.")
-    require(found.se or found.effect, f"{outcome!r} never moves differently between units")
+    rounding = 1e-12 * abs(panel.y.flat[seen.argmax()])
+    require(
+        abs(found.effect) > rounding or not found.se <= rounding,
+        f"{outcome!r} never moves differently between units",
+    )
 
     events = _tables(study, panel, details) if study else []
     name = "Callaway-Sant'Anna" if method == "cs" else "unit and period effects"

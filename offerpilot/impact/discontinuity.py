@@ -72,6 +72,10 @@ def rd(
         require(np.ptp(y[0][keep]), f"{outcome!r} has the same value on every row")
         h, b = _choose(sides) if bandwidth is None else (bandwidth, bandwidth)
         limits = [limit(side, h, b) for side in sides]
+        gap = max(side.distance[0] for side in sides)
+        require(
+            gap < h / 2, f"too few distinct values near the cutoff: on one side, none within {number(gap)}"
+        )
         # Sorting shows in who is there, whether or not their outcome is known.
         everyone = x[np.isfinite(x)]
         test = density_test(

@@ -35,11 +35,12 @@ def fixed_effects(y: np.ndarray, treated: np.ndarray, pooled: bool = False) -> F
     spread = np.vdot(d, d)
     require(spread > 1e-8, "no controls are left: in every period, all units seen are treated alike")
     periods, units = y.shape
-    require(units > 2, "at least three units are needed to measure the noise")
     effect = np.vdot(d, y) / spread
+    rows = int(np.count_nonzero(seen))
+    if units == 2:  # Their difference is all signal, with nothing left to measure its noise.
+        return FixedEffects(effect, math.nan, None, units, rows)
     y -= effect * d
     scores = np.einsum("tu,tu->u", d, y)
-    rows = int(np.count_nonzero(seen))
     factor = units / (units - 1) * (rows - 1) / max(rows - periods - 1, 1)
     pooled_se = None
     if pooled:  # Kiefer (1980): one covariance over time, estimated from every unit's residuals.

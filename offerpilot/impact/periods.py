@@ -22,8 +22,11 @@ def order_periods(
     labels: Labels, column: str, others: Sequence[str] = (), time_format: str | None = None
 ) -> tuple[Periods, np.ndarray]:
     """A column's periods, and the times of `others` on the same scale."""
+    words = [level.lower() for level in (*labels.levels, *others)]
+    worded = set(words) in ({"before", "after"}, {"pre", "post"})
+    cells = [int(word in ("after", "post")) for word in words] if worded else [*labels.levels, *others]
     try:
-        table = open_table({column: [*labels.levels, *others]})
+        table = open_table({column: cells})
         read = table.read(times=[column], time_format=time_format).times[column]
     except InputError as error:
         # The row it names is one of the distinct labels, not of the user's table.

@@ -144,6 +144,8 @@ def direction(found: Estimate, p_value: float | None = None) -> str:
 
 def describe(found: Estimate, subject: str, p_value: float | None = None) -> str:
     """Two plain sentences about an estimate of `subject`."""
+    if math.isnan(found.p_value):
+        return f"{subject} is {number(found.effect)}, with no interval."
     meaning = {
         "positive": "That is a rise beyond chance.",
         "negative": "That is a fall beyond chance.",

@@ -35,6 +35,7 @@ class TwoModels:
         x = _matrix(covariates)
         words = [i for i, column in enumerate(covariates.values()) if isinstance(column, Labels)]
         settings = {**SETTINGS, "objective": "binary" if ((y == 0) | (y == 1)).all() else "regression"}
+        settings["num_threads"] = _threads(x)
         # Folds are dealt from an order that the data fixes, so the file's own order cannot matter.
         self._kinds = _kinds(x)
         self._order = np.lexsort((y, 2 * self._kinds + treated))[
@@ -52,7 +53,7 @@ class TwoModels:
                     leaf = {"min_data_in_leaf": max(20, round(2 * math.sqrt(len(seen))))}
                     data = lightgbm.Dataset(x[seen], y[seen], categorical_feature=words)
                     model = lightgbm.train(settings | leaf, data, TREES)
-                    self.held_out[self._order[unseen]] += sign * np.asarray(model.predict(x[unseen]))
+                    self.held_out[self._order[unseen]] += sign * _predict(model, x[unseen])
                     self._models.append((sign, model))
                     bar.update(1)
 
@@ -67,9 +68,18 @@ class TwoModels:
         total = np.zeros(len(x))
         with progress("Scoring other members", len(self._models)) as bar:
             for sign, model in self._models if len(x) else ():
-                total += sign * np.asarray(model.predict(x))
+                total += sign * _predict(model, x)
                 bar.update(1)
         return total / FOLDS
+
+
+def _threads(x: np.ndarray) -> int:
+    """On little data, threads mostly wait for each other. 0 asks for all of them."""
+    return 1 if len(x) < 100_000 else 0
+
+
+def _predict(model: lightgbm.Booster, x: np.ndarray) -> np.ndarray:
+    return np.asarray(model.predict(x, num_threads=_threads(x)))
 
 
 def _matrix(covariates: Covariates) -> np.ndarray:

@@ -66,6 +66,12 @@ def test_achievement_awards_clustered(studies, covariates, expected):
     assert (result.effect, result.se, result.p_value) == approx(expected, rel=2e-4)
 
 
+def test_card_and_kruegers_pooled_regression(studies):
+    stores = pd.read_csv(studies / "card_krueger.csv").eval("raised = nj * post")
+    result = ab(stores, group="raised", control=0, outcome="fte", covariates=["nj", "post"], cluster="store")
+    assert (result.effect, result.se) == approx((2.753606, 1.306607), abs=1e-6)
+
+
 def test_one_stratum_is_welch_and_pairs_are_the_paired_test():
     y = np.random.default_rng(0).normal(size=(2, 30)) * [[1], [3]]
     data = {"arm": np.repeat([0, 1], 30), "y": y.ravel(), "all": [1] * 60, "pair": np.tile(np.arange(30), 2)}

@@ -140,6 +140,13 @@ def test_no_controls_left(routes):
         did(routes[routes.go_live == 10], **ROUTES, treated="live")
 
 
+@pytest.mark.parametrize("times", [["before", "after"], ["Pre", "Post"], [9, 10]])
+def test_four_means_give_the_articles_estimate_but_no_interval(times):
+    means = {"u": list("aabb"), "t": times * 2, "y": [100, 109, 90, 93], "d": [0, 1, 0, 0]}
+    result = did(means, unit="u", time="t", outcome="y", treated="d")
+    assert (result.effect, result["low"], result.verdict) == (approx(6), None, "unreliable")
+
+
 def test_labels_with_no_order_are_refused(routes):
     seasons = routes[routes.month < 4].replace({"month": {1: "spring", 2: "summer", 3: "autumn"}})
     with pytest.raises(InputError, match=r"column 'month'.*no clear order"):

@@ -78,6 +78,11 @@ def test_too_few_distinct_values_are_refused(status, bandwidth):
         rd(status.assign(points=status.points.round(-4)), **GOLD, bandwidth=bandwidth)
 
 
+def test_a_hole_around_the_cutoff_is_refused(status):
+    with pytest.raises(InputError, match="too few distinct values"):
+        rd(status[~status.points.between(40_000, 60_000)], **GOLD, bandwidth=15_000)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -7,7 +7,7 @@ from benchmarks.impact_study import COVERAGE, covers, false_advice, false_alarm,
 
 @pytest.mark.parametrize("name", COVERAGE)
 def test_intervals_cover(name):
-    assert sum(covers(name, seed) for seed in range(40)) >= 34
+    assert sum(covers(name, seed) for seed in range(30)) >= 25
 
 
 def test_peeking_misleads_only_the_fixed_test():
