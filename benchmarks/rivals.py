@@ -1,4 +1,4 @@
-"""The policies that ours is compared with. Each is trained on the same history and hears the same outcomes."""
+"""The policies that ours is compared with. Each has the same history and hears the same outcomes."""
 
 from collections import deque
 
@@ -20,7 +20,7 @@ class Trial:
         self.features, self.past_features = model.traits(rows), model.traits(model.encoder.from_log(history))
 
     def rewards(self, offers, quantities, lam):
-        """Revenue plus lambda times slack, in full-size sales: the way to make an unconstrained peer careful."""
+        """Revenue plus lambda times slack, in full-size sales, so that a peer alone can be careful too."""
         worth = self.prices + lam * (self.prices - self.floor)
         return np.asarray(quantities) * worth[offers] / (self.prices.max() * np.exp(self.model.centre[1]))
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dgesv, dpotrf
 
-
 # A weight whose recent travel is beyond about 2.8 standard deviations is taken to be changing.
 TRAVEL_MEMORY = 2_000  # sessions
 SURPRISE = 8.0  # squared standard deviations

@@ -12,7 +12,7 @@ MIN_BUYERS = 30  # with fewer, a constant predicts better than trees
 
 
 def with_offers(rows: np.ndarray, depths: np.ndarray) -> np.ndarray:
-    """Each row once per offer, with the offer's depth of discount and index appended: [rows, offers, F + 2]."""
+    """Each row once per offer, then the offer's depth of discount and index: [rows, offers, F + 2]."""
     inputs = np.empty((len(rows), len(depths), rows.shape[1] + 2), np.float32)
     inputs[:, :, :-2] = rows[:, None]
     inputs[:, :, -2] = depths

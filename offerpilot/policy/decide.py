@@ -72,7 +72,7 @@ class Policy:
             if not left:
                 decisions.append(None)
                 continue
-            probabilities = _thompson(scores, usage.bonuses(waits), left)
+            probabilities = _thompson(scores, usage.bonuses(waits), left, lam)
             offer = _sample(probabilities, left, luck)
             usage.record(offer)
             gain, risk = gains[offer], risks[offer]
@@ -110,7 +110,7 @@ class Policy:
         affordable, guarded = [], []
         for offer in eligible:
             escrow = self.escrows[offer]
-            # P1. An offer at its deadline may use the last of the slack; the rest leave some to other workers.
+            # P1. An offer at its deadline may use the last of the slack; others leave some to other workers.
             if escrow and escrow * (1 if 0 <= waits[offer] <= lag else 1 + lag // 2) > free:
                 continue
             affordable.append(offer)
@@ -120,7 +120,7 @@ class Policy:
         if session.held in guarded:
             return [session.held], "repeat"
         # P4, which overrides P2 but not P1.
-        due = usage.due(waits, affordable, USAGE_MARGIN + lag)
+        due = usage.due(waits, affordable, USAGE_MARGIN + lag, free)
         if due is not None:
             return [due], "usage_floor"
         if len(guarded) < len(affordable):
@@ -128,7 +128,7 @@ class Policy:
         return guarded, "escrow" if len(affordable) < len(eligible) else "thompson"
 
 
-def _thompson(scores: np.ndarray, bonuses: np.ndarray, left: list[int]) -> list[float]:
+def _thompson(scores: np.ndarray, bonuses: np.ndarray, left: list[int], lam: float) -> list[float]:
     """The share of the posterior draws that each offer wins, mixed with a little even exploration."""
     probabilities = [0.0] * len(bonuses)
     if len(left) == 1:
@@ -138,7 +138,8 @@ def _thompson(scores: np.ndarray, bonuses: np.ndarray, left: list[int]) -> list[
         bonuses[[offer for offer in range(len(bonuses)) if offer not in left]] = -np.inf
     # There are at most 256 offers, so the winners fit in bytes, which are quick to count.
     winners = (scores + bonuses).argmax(1).astype(np.uint8).tobytes()
-    per_win, even = (1 - EXPLORATION) / DRAWS, EXPLORATION / len(left)
+    explore = EXPLORATION / (1 + lam / 20)  # blind picks breach windows too, so they yield under great strain
+    per_win, even = (1 - explore) / DRAWS, explore / len(left)
     for offer in left:
         probabilities[offer] = per_win * winners.count(offer) + even
     return probabilities

@@ -29,8 +29,11 @@ class Scorer:
         self.prices = np.array(model.campaign.exact_prices, float)
         self.margins = self.prices - model.campaign.exact_floor
         self.escrows = np.array(model.campaign.escrows, float)
-        self.demand = max(beliefs.demand, 1e-9)
-        self.dearest, self.spread = float(self.prices.max()), float(np.ptp(self.prices))
+        # A typical score spans what the dearest offer earns from an average session and the cheapest risks.
+        basket, demand = model.quantities(np.exp(model.centre[1])), max(beliefs.demand, 1e-9)
+        self.typical_revenue, self.typical_gain = demand * self.prices.max(), demand * self.margins.max()
+        self.typical_loss = basket * self.margins.min()
+        self.typical_weights = BAND_WEIGHTS * demand / (basket @ BAND_WEIGHTS)
 
     def forecast(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Drawn chances of a purchase [sessions, offers, draws], and quantities [sessions, offers, bands]."""
@@ -43,13 +46,17 @@ class Scorer:
         chances, bands = self.forecast(design)
         conversion, size = chances.sum(2) / DRAWS, bands @ BAND_WEIGHTS
         units = conversion * size
-        # A buyer's risk-adjusted slack, (1 - E exp(-theta g)) / theta, weighs a large loss above its mean.
-        # It is plain slack as theta nears 0.
         theta = np.maximum(theta, 1e-30)
-        adjusted = np.expm1(bands * (-theta * self.margins)[:, :, None]) @ BAND_WEIGHTS / -theta
-        typical = self.demand * (self.dearest + lam * self.spread)
+        adjusted = _risk_adjusted(bands * self.margins[:, None], theta[:, :, None]) @ BAND_WEIGHTS
+        at_risk = -_risk_adjusted(self.typical_loss, theta) @ self.typical_weights
+        typical = self.typical_revenue + lam * (at_risk[:, None] + self.typical_gain)
         worth, cost = (size * self.prices + lam * adjusted) / typical, rent * self.escrows
         scores = (chances * worth[:, :, None] - cost[:, :, None]).transpose(0, 2, 1).copy()
         expected = np.floor(units * self.margins).astype(np.int64)
         tables = lam[:, 0], conversion, units, expected, conversion * adjusted
         return zip(scores, *(table.tolist() for table in tables), strict=True)
+
+
+def _risk_adjusted(slack: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """(1 - exp(-theta g)) / theta: plain slack as theta nears 0, else a large loss weighs extra."""
+    return np.expm1(slack * -theta) / -theta

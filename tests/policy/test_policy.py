@@ -112,9 +112,9 @@ def test_a_new_campaign_earns_its_slack_first_and_then_catches_up():
         Usage(trained.campaign),
     )
     assert {d.probabilities[2] for d in policy.decide(design(trained, 30), books, usage)} == {0}
-    books.close(0, 0, trained.campaign.exact(2 * CAP))  # exactly one worst case
+    books.close(0, 0, trained.campaign.exact(2 * 2 * CAP))  # the worst case of the two that it lacks
     after = policy.decide(design(trained, 10), books, usage)
-    assert [d.reason for d in after if d.offer == 2] == ["usage_floor"]
+    assert [d.reason for d in after if d.offer == 2] == ["usage_floor"] * 2
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,12 @@ def test_the_stated_risk_holds_and_more_of_it_earns_more():
     assert 0.79 < careful.share_of_oracle < 0.9 < bold.share_of_oracle  # always giving 45% off earns 0.76
 
 
+def test_a_large_usage_floor_is_filled_where_it_risks_least():
+    world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(min_share=0.25))
+    [setting] = simulate(world, seed=100).settings
+    assert setting.breached < 0.03 and min(setting.shares.values()) > 0.25
+
+
 def test_an_opening_reserve_removes_the_warm_up():
     world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(opening_reserve=3_000))
     assert simulate(world, sessions=2_000).settings[0].warm_up == 0

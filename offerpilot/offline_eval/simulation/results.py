@@ -80,9 +80,10 @@ class Simulation:
         }
 
     def _summary(self) -> str:
+        floor = number(self.campaign.pricing.floor)
         return (
             f"World {self.campaign.name}: {self.about}.\n{self.sessions:,} sessions, outcomes {self.delay:,} "
-            f"sessions late, floor {number(self.campaign.pricing.floor)}, seeds: {len({r.seed for r in self.runs})}."
+            f"sessions late, floor {floor}, seeds: {len({r.seed for r in self.runs})}."
         )
 
     def _table(self) -> list[list[str]]:

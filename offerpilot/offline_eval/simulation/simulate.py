@@ -62,7 +62,7 @@ def simulate(
     seeds: int = 1,
     seed: int = 0,
 ) -> Simulation:
-    """Run a built-in world, or one made from `model` and `log`, once per seed and per `window_risk` in `risks`.
+    """Run a built-in world, or one made from `model` and `log`, for each seed and `window_risk` in `risks`.
 
     Outcomes are reported `delay` sessions late. Without `risks`, the campaign's own setting is used.
     """
