@@ -41,7 +41,7 @@ class Pricing(Section):
 
 class Offer(Section):
     id: Name
-    discount: float | None = Field(None, ge=0, lt=1)
+    discount: float | None = Field(default=None, ge=0, lt=1)
     price: Amount | None = None
     logged_as: str | int | float | None = None
 
@@ -53,12 +53,12 @@ class Offer(Section):
 
 
 class Constraints(Section):
-    window: int = Field(200, ge=1, le=MAX_WINDOW)
-    min_share: float = Field(0.10, ge=0, le=1)
-    window_risk: float = Field(0.02, ge=0, le=1)
-    opening_reserve: float = Field(0, ge=0, le=1e12)
+    window: int = Field(default=200, ge=1, le=MAX_WINDOW)
+    min_share: float = Field(default=0.10, ge=0, le=1)
+    window_risk: float = Field(default=0.02, ge=0, le=1)
+    opening_reserve: float = Field(default=0, ge=0, le=1e12)
     per: Name | None = None
-    max_segments: int = Field(500, ge=1, le=MAX_SEGMENTS)
+    max_segments: int = Field(default=500, ge=1, le=MAX_SEGMENTS)
 
 
 class Features(Section):
@@ -84,11 +84,11 @@ class LogColumns(Section):
 
 
 class Serving(Section):
-    offer_seconds: float = Field(900, gt=0, le=7 * 86_400)
-    grace_seconds: float = Field(60, ge=0, le=7 * 86_400)
+    offer_seconds: float = Field(default=900, gt=0, le=7 * 86_400)
+    grace_seconds: float = Field(default=60, ge=0, le=7 * 86_400)
     default_offer: Name | None = None
-    deadline_seconds: float = Field(0.5, ge=0.01, le=30)
-    retention_seconds: float = Field(86_400, ge=0, le=90 * 86_400)
+    deadline_seconds: float = Field(default=0.5, ge=0.01, le=30)
+    retention_seconds: float = Field(default=86_400, ge=0, le=90 * 86_400)
 
 
 class Campaign(Section):

@@ -46,7 +46,7 @@ def demo(world: str = "points", sessions: int = 4_000, port: int = 0, stay: bool
 
 
 def _call(server: HTTPConnection, path: str, request: dict[str, Any] | None = None) -> dict[str, Any]:
-    body = request and orjson.dumps(request)
+    body = orjson.dumps(request) if request else None
     server.request("POST" if body else "GET", path, body, {"content-type": "application/json"})
     response = server.getresponse()
     answer = orjson.loads(response.read())

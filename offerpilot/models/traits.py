@@ -24,7 +24,7 @@ class Traits:
     @classmethod
     def fit(cls, encoder: Encoder, rows: np.ndarray, importance: np.ndarray) -> "Traits":
         numeric = len(encoder.features.numeric)
-        found = []
+        found: list[tuple[float, ...]] = []
         for column in np.argsort(-importance, kind="stable")[:MAX_TRAITS]:
             values = rows[:, column][~np.isnan(rows[:, column])].astype(float)
             if column >= numeric:

@@ -36,7 +36,7 @@ class Population:
         campaign, columns = self.campaign, self.campaign.log
         index = np.arange(len(self))
         spelling = np.array([o.id if o.logged_as is None else str(o.logged_as) for o in campaign.offers])
-        table = {columns.session: index, columns.member: index} if columns.session else {}
+        table: dict[str | None, np.ndarray] = {columns.session: index, columns.member: index}
         if columns.time:
             table[columns.time] = np.datetime64("2026-01-01T00:00:00", "ms") + index * np.timedelta64(10, "s")
         table |= {name: values for name, values in self.contexts.items() if name != ROW}
