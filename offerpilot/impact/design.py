@@ -12,7 +12,7 @@ from offerpilot.tables import Labels
 Covariates: TypeAlias = Mapping[str, np.ndarray | Labels]
 
 MAX_TERMS = 1000
-CHUNK_CELLS = 1 << 16  # A chunk and its weighted copy stay in the processor's cache.
+CHUNK_CELLS = 1 << 17  # Small enough for the cache, and long enough for threads to overlap.
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,17 @@ class Design:
         numbers = {name: column for name, column in covariates.items() if isinstance(column, np.ndarray)}
         labels = {name: column for name, column in covariates.items() if isinstance(column, Labels)}
         places = {name: np.searchsorted(self.levels[name], column.levels) for name, column in labels.items()}
+        scales = np.array([1 / (high - low) if high > low else 0 for low, high in self.ranges.values()])[
+            :, None
+        ]
         for start in range(0, rows, step):
             run = slice(start, min(start + step, rows))
             matrix = np.empty((height, run.stop - start))
             matrix[0] = 1
             for row, (name, (low, high)) in enumerate(self.ranges.items(), 1):
                 np.subtract(numbers[name][run], min(max(low, 0), high), out=matrix[row])
-                matrix[row] *= 1 / (high - low) if high > low else 0
             row = 1 + len(self.ranges)
+            matrix[1:row] *= scales
             for name, levels in self.levels.items():
                 codes = np.append(places[name], -1)[labels[name].codes[run]]
                 matrix[row : row + len(levels)] = codes == np.arange(len(levels))[:, None]

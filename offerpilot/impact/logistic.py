@@ -12,6 +12,11 @@ Sums: TypeAlias = tuple[float, np.ndarray, np.ndarray]
 MAX_STEPS = 100
 
 
+def chance(logit: np.ndarray) -> np.ndarray:
+    """`scipy.special.expit`, which NumPy's vector exponential beats several times over."""
+    return 1 / (1 + np.exp(-np.maximum(logit, -700)))
+
+
 def logistic_sums(chunks: Iterable[tuple[np.ndarray, np.ndarray]], slopes: np.ndarray) -> Sums:
     """The log-likelihood, its gradient and the information, over chunks of (terms, rows) and 0/1 outcomes."""
     likelihood, gradient, information = 0.0, np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))

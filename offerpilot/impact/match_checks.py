@@ -8,19 +8,16 @@ import numpy as np
 
 from offerpilot.impact.columns import require
 from offerpilot.impact.inference import Estimate
-from offerpilot.impact.pairing import Points, neighbours
+from offerpilot.impact.pairing import Points
 from offerpilot.impact.result import Check, Rows
 
 NEAR = 0.25  # On the logit: odds within about a quarter of each other.
 BALANCED, UNBALANCED = 0.1, 0.25
 
 
-def stranded(treated: Points, controls: Points) -> int:
+def stranded(treated: Points, controls: Points, near: np.ndarray) -> int:
     """How many treated members have no control near their score. Refuses if that is most of them."""
-    low, high = neighbours(treated.logit, controls.logit)
-    gap = np.minimum(
-        np.abs(treated.logit - controls.logit[low]), np.abs(controls.logit[high] - treated.logit)
-    )
+    gap = np.abs(treated.logit - controls.logit[near])
     total = int(treated.sizes.sum())
     # A few controls leave wide gaps by chance alone.
     count = int(treated.sizes @ (gap > max(NEAR, 5 / controls.sizes.sum())))

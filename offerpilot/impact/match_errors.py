@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from offerpilot.impact.pairing import Pairing, Points, neighbours
+from offerpilot.impact.pairing import Pairing, Points
 
 MAX_BINS = 200
 OWN_BIN = 5
@@ -26,35 +26,38 @@ def abadie_imbens(treated: Points, controls: Points, pairing: Pairing, effect: f
 
 
 def untreated_residuals(
-    treated: Points, controls: Points, pairing: Pairing, exact: bool
+    treated: Points, controls: Points, pairing: Pairing, near: np.ndarray, exact: bool
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Outcomes less what a control with that score has, from a line through each bin of controls.
 
     Also returns the bias that those lines put down to matches whose scores differ.
     With `exact`, a score that many controls share is its own bin, as matching compares within it.
     """
-    count = len(controls.y)
+    count, members = len(controls.y), controls.sizes.astype(float)
     bins = min(max(round(count ** (1 / 3) / 2), 1), MAX_BINS)
-    band = (np.cumsum(controls.sizes) - controls.sizes) * bins // count
-    own = exact & (controls.sizes >= OWN_BIN)
-    band[own] = bins + np.arange(np.count_nonzero(own))
-    sizes = np.maximum(np.bincount(band, controls.sizes), 1)
-    centres = np.bincount(band, controls.sizes * controls.logit) / sizes
-    means = np.bincount(band, controls.totals) / sizes
-    offset = controls.logit - centres[band]
-    spread = np.bincount(band, controls.sizes * offset**2)
-    precision = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 1e-12) & (sizes >= OWN_BIN))
-    slopes = np.bincount(band, offset * controls.totals) * precision
+    band = ((np.cumsum(members) - members) * (bins / count)).astype(int)
+    own = np.flatnonzero(exact & (controls.sizes >= OWN_BIN))
+    band[own] = bins + np.arange(len(own))
+    runs = np.flatnonzero(np.append(True, band[1:] != band[:-1]))
 
-    low, high = neighbours(treated.logit, controls.logit)
-    near = np.where(treated.logit - controls.logit[low] < controls.logit[high] - treated.logit, low, high)
+    def by_bin(values: np.ndarray) -> np.ndarray:
+        return np.bincount(band[runs], np.add.reduceat(values, runs))
+
+    sizes = np.maximum(by_bin(members), 1)
+    centres, means = by_bin(members * controls.logit) / sizes, by_bin(controls.totals) / sizes
+    offset = controls.logit - centres[band]
+    squares = offset**2
+    spread = by_bin(members * squares)
+    precision = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 1e-12) & (sizes >= OWN_BIN))
+    slopes = by_bin(offset * controls.totals) * precision
+
     # Past the last control, the line is held level.
-    reached = np.clip(treated.logit, controls.logit[0], controls.logit[-1])
-    expected = means[band[near]] + slopes[band[near]] * (reached - centres[band[near]])
-    leverage = np.minimum(1 / sizes[band] + offset**2 * precision[band], 0.9)
+    reached, beside = np.clip(treated.logit, controls.logit[0], controls.logit[-1]), band[near]
+    expected = means[beside] + slopes[beside] * (reached - centres[beside])
+    leverage = np.minimum((1 / sizes)[band] + squares * precision[band], 0.9)
     fitted = means[band] + slopes[band] * offset
     matched = pairing.treated * treated.sizes
-    bias = (matched @ expected - (pairing.controls * controls.sizes) @ fitted) / matched.sum()
+    bias = (matched @ expected - (pairing.controls * members) @ fitted) / matched.sum()
     residuals = (controls.y - controls.per_member(fitted)) / controls.per_member(np.sqrt(1 - leverage))
     return treated.y - treated.per_member(expected), residuals, bias
 

@@ -6,17 +6,17 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from offerpilot.impact import pairing as pairings
 from offerpilot.impact.columns import Names, as_names, one_of, require, write_scores
 from offerpilot.impact.inference import estimate
+from offerpilot.impact.logistic import chance
 from offerpilot.impact.match_checks import balance_check, balance_rows, overlap_check, sensitivity, stranded
 from offerpilot.impact.match_errors import abadie_imbens, degrees_of_freedom, untreated_residuals
-from offerpilot.impact.pairing import Pairing, Points
+from offerpilot.impact.pairing import Neighbours, Pairing, Points
 from offerpilot.impact.propensity import Members, Spec
 from offerpilot.impact.result import Result, Shown, conclude, describe
-from offerpilot.impact.threads import one_blas_thread
+from offerpilot.impact.threads import on_threads, one_blas_thread
 from offerpilot.parallel import cluster
 from offerpilot.progress import progress
 from offerpilot.tables import Source
@@ -74,13 +74,13 @@ def match(
         with progress("Matching"):
             result, weights = _analyse(members, outcome, method, replacement, width)
     if out:
-        written = {"treated": members.treated, "score": expit(members.logit), "weight": weights}
+        written = {"treated": members.treated, "score": chance(members.logit), "weight": weights}
         write_scores(out, source, id, members.positions(), written)
     return result
 
 
 def _pair(
-    treated: Points, controls: Points, method: str, replacement: bool, width: float | None
+    treated: Points, controls: Points, beside: Neighbours, method: str, replacement: bool, width: float | None
 ) -> tuple[Pairing, dict[str, Any]]:
     """The matches, and what to report about them. `width` is the caliper or the bandwidth."""
     if method == "ipw":
@@ -93,7 +93,10 @@ def _pair(
         f"no controls are left: {wanted:,} treated members cannot each have one of {offered:,} controls. "
         "Match with replacement, or within a caliper",
     )
-    pairing = (pairings.nearest if replacement else pairings.greedy)(treated, controls, width)
+    if replacement:
+        pairing = pairings.nearest(treated, controls, beside, width)
+    else:
+        pairing = pairings.greedy(treated, controls, width)
     return pairing, {"caliper": width, "widest_pair": pairing.widest}
 
 
@@ -103,13 +106,17 @@ def _analyse(
     """The result, and each member's weight."""
     y, logit = members.y, members.logit
     require(np.ptp(y), f"{outcome!r} has the same value on every row")
-    ones, zeros = (
-        rows[np.argsort(logit[rows])] for rows in map(np.flatnonzero, (members.treated, ~members.treated))
-    )
     centre = y.mean()
-    treated, controls = (pairings.points(logit[rows], y[rows] - centre) for rows in (ones, zeros))
-    alone = stranded(treated, controls)
-    pairing, details = _pair(treated, controls, method, replacement, width)
+
+    def ranked(arm: np.ndarray) -> tuple[np.ndarray, Points]:
+        rows = np.flatnonzero(arm)
+        rows = rows.take(np.argsort(logit.take(rows)))
+        return rows, pairings.points(logit.take(rows), y.take(rows) - centre)
+
+    (ones, treated), (zeros, controls) = on_threads(ranked, [members.treated, ~members.treated], len(y))
+    beside = pairings.neighbours(treated, controls)
+    alone = stranded(treated, controls, beside.near)
+    pairing, details = _pair(treated, controls, beside, method, replacement, width)
     w1, w0 = treated.per_member(pairing.treated), controls.per_member(pairing.controls)
     matched = round(w1.sum())
     require(
@@ -122,7 +129,7 @@ def _analyse(
         r1, r0, bias = treated.y, controls.y - w0 @ controls.y / matched, 0.0
         details |= _population_effects(logit, members.treated, y)
     else:
-        r1, r0, bias = untreated_residuals(treated, controls, pairing, exact=method != "kernel")
+        r1, r0, bias = untreated_residuals(treated, controls, pairing, beside.near, exact=method != "kernel")
 
     # Rows: who is a control, the weights signed by arm, and the controls' weighted residuals.
     columns = np.zeros((3, len(y)))
@@ -133,7 +140,9 @@ def _analyse(
     scores[ones] = w1 * (r1 - w1 @ r1 / matched) * math.sqrt(matched / (matched - 1))
     if members.covariance is not None:
         # A fitted score also corrects chance imbalance, which takes out noise (Abadie and Imbens, 2016).
-        scores -= (members.treated - expit(logit)) * members.project(members.covariance @ moments.weighted[2])
+        scores -= (members.treated - chance(logit)) * members.project(
+            members.covariance @ moments.weighted[2]
+        )
     details["interval_se"] = math.hypot(math.sqrt(scores @ scores) / matched, bias)
     found = estimate(effect, details["interval_se"], degrees_of_freedom(scores, min(matched, effective)))
     if pairing.expected is not None:
@@ -144,7 +153,7 @@ def _analyse(
     balance = balance_rows(
         members.design.terms, mean[1:], moments.squares[1:] / len(ones), len(ones), gaps[:, 1:]
     )
-    details["sensitivity"], fragility = sensitivity(found, y, (w1 @ y[ones]) / matched)
+    details["sensitivity"], fragility = sensitivity(found, y, (w1 @ treated.y) / matched + centre)
     notes, unmatched = list(members.notes), len(ones) - matched
     if unmatched:
         notes.append(

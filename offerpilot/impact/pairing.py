@@ -5,9 +5,11 @@ order of rows, and each method is a pass over two sorted arrays.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+
+from offerpilot.impact.logistic import chance
 
 TIE = 1e-11  # Logits this close differ by rounding alone.
 
@@ -23,15 +25,17 @@ class Points:
     y: np.ndarray  # Every member's outcome, in the same order.
 
     def per_member(self, values: np.ndarray) -> np.ndarray:
-        return values if len(self.sizes) == self.sizes.sum() else np.repeat(values, self.sizes)
+        return values if len(self.sizes) == len(self.y) else np.repeat(values, self.sizes)
 
 
 def points(logit: np.ndarray, y: np.ndarray) -> Points:
     """`logit` must be sorted."""
-    starts = np.flatnonzero(np.diff(logit, prepend=-np.inf) > TIE)
-    return Points(
-        logit[starts], expit(logit[starts]), np.diff(starts, append=len(logit)), np.add.reduceat(y, starts), y
-    )
+    rises = np.diff(logit) > TIE
+    if rises.all():
+        return Points(logit, chance(logit), np.ones(len(y), int), y, y)
+    starts = np.flatnonzero(np.append(True, rises))
+    totals = np.add.reduceat(y, starts)
+    return Points(logit[starts], chance(logit[starts]), np.diff(starts, append=len(y)), totals, y)
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,25 @@ class Pairing:
     overlap: np.ndarray | None = None
 
 
-def neighbours(treated: np.ndarray, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The index of the control just below and just above each treated value, or of the last at an end."""
-    above = np.searchsorted(controls, treated)
-    return np.maximum(above - 1, 0), np.minimum(above, len(controls) - 1)
+class Neighbours(NamedTuple):
+    """For each treated point, the control points just below and above (or the last) and the nearer."""
+
+    low: np.ndarray
+    high: np.ndarray
+    near: np.ndarray
 
 
-def nearest(treated: Points, controls: Points, caliper: float | None) -> Pairing:
+def neighbours(treated: Points, controls: Points) -> Neighbours:
+    above = np.searchsorted(controls.logit, treated.logit)
+    low, high = np.maximum(above - 1, 0), np.minimum(above, len(controls.logit) - 1)
+    lower = treated.logit - controls.logit[low] < controls.logit[high] - treated.logit
+    return Neighbours(low, high, np.where(lower, low, high))
+
+
+def nearest(treated: Points, controls: Points, beside: Neighbours, caliper: float | None) -> Pairing:
     """With replacement, and every equally near control averaged. A caliper moves distances to the logit."""
     at, among = (treated.score, controls.score) if caliper is None else (treated.logit, controls.logit)
-    low, high = neighbours(treated.logit, controls.logit)
+    low, high = beside.low, beside.high
     down, up = np.abs(at - among[low]), np.abs(among[high] - at)
     distance = np.minimum(down, up)
     matched = distance <= (np.inf if caliper is None else caliper)

@@ -4,7 +4,8 @@ Covariates never leave their partition. Only sums come back, and three numbers a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,9 @@ from offerpilot.impact.columns import (
 )
 from offerpilot.impact.design import Covariates, Design
 from offerpilot.impact.logistic import Sums, fit_logistic, logistic_sums
+from offerpilot.impact.threads import CORES, THREADED_ROWS, on_threads
 from offerpilot.parallel import map_tasks
+from offerpilot.progress import progress
 from offerpilot.tables import Labels, Source, open_table, partitions
 
 Answer = TypeVar("Answer")
@@ -64,6 +67,19 @@ class Part:
             arms[keep], columns.numbers[spec.outcome][keep], covariates, score, keep, columns.rows, lost
         )
 
+    def pieces(self, count: int) -> list["Part"]:
+        """Views of the arms, outcomes and covariates, for threads to share."""
+        runs = [slice(len(self.y) * i // count, len(self.y) * (i + 1) // count) for i in range(count)]
+        return [
+            replace(
+                self,
+                arms=self.arms[run],
+                y=self.y[run],
+                covariates={n: c[run] for n, c in self.covariates.items()},
+            )
+            for run in runs
+        ]
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -79,7 +95,7 @@ class Members:
 
     def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
         self._spec, self._scheduler = spec, scheduler
-        self._parts: Sequence[Any] = _located(source) if scheduler else [Part.read(spec, source)]
+        self._parts: Any = _located(source) if scheduler else [Part.read(spec, source)]
         designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
         self.rows = sum(part.rows for part in parts)
         self.lost = {
@@ -91,7 +107,9 @@ class Members:
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
         self._kept = [(part.rows, part.keep) for part in parts]
-        self._ends = np.cumsum([len(part.y) for part in parts])[:-1]
+        if not scheduler:
+            self._parts = self._parts[0].pieces(CORES if len(self.y) >= THREADED_ROWS else 1)
+        self._ends = np.cumsum([len(part.y) for part in (parts if scheduler else self._parts)])[:-1]
         require(self.treated.any(), f"no row is treated, going by column {spec.treatment!r}")
         require(
             not self.treated.all(), f"no controls are left: every usable row of {spec.treatment!r} is treated"
@@ -106,7 +124,8 @@ class Members:
             )
             self.logit = np.log(score / (1 - score))
         else:
-            self.logit = self._fit()
+            with progress("Fitting the propensity model") if not scheduler else nullcontext():
+                self.logit = self._fit()
 
     def positions(self) -> np.ndarray:
         """Each member's row among all those read."""
@@ -144,8 +163,10 @@ class Members:
         return self.project(slopes)
 
     def _map(self, task: Callable[..., Answer], description: str, *extras: Sequence[Any]) -> list[Answer]:
-        items = zip(self._parts, *extras, strict=True)
-        return map_tasks(partial(_on_part, self._spec, task), items, self._scheduler, description)
+        run, items = partial(_on_part, self._spec, task), list(zip(self._parts, *extras, strict=True))
+        if self._scheduler:
+            return map_tasks(run, items, self._scheduler, description)
+        return on_threads(run, items, sum(len(part.y) for part in self._parts))
 
 
 def _located(source: Source) -> list[Source]:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import chdtrc, expit, fdtrc
+from scipy.special import chdtrc, fdtrc
 
 from offerpilot.impact.columns import require
 from offerpilot.impact.design import invert
-from offerpilot.impact.logistic import fit_logistic, logistic_sums
+from offerpilot.impact.logistic import chance, fit_logistic, logistic_sums
 from offerpilot.progress import progress
 
 Scored: TypeAlias = tuple[
@@ -168,7 +168,7 @@ def _doubly_robust(x1: np.ndarray, x0: np.ndarray) -> Callable[[np.ndarray, np.n
     """Sant'Anna and Zhao (2020): right if either the outcome model or the propensity model is."""
     chunks = [(x1, np.ones(x1.shape[1], bool)), (x0, np.zeros(x0.shape[1], bool))]
     slopes, _, covariance = fit_logistic(lambda slopes: logistic_sums(chunks, slopes), np.zeros(len(x1)))
-    p1, p0 = expit(slopes @ x1), expit(slopes @ x0)
+    p1, p0 = chance(slopes @ x1), chance(slopes @ x0)
     require(
         np.mean(p1 > 0.9999) < 0.1, "no overlap: the covariates tell a cohort apart from all its controls"
     )

@@ -1,13 +1,19 @@
-"""Keeping linear algebra on one thread."""
+"""Threads go to whole tasks, and none to the linear algebra within them."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+CORES = min(os.cpu_count() or 1, 4)  # More would queue for the interpreter.
+THREADED_ROWS = 50_000
 
 
 def one_blas_thread(method: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
@@ -20,3 +26,11 @@ def one_blas_thread(method: Callable[Arguments, Answer]) -> Callable[Arguments, 
             return method(*args, **kwargs)
 
     return run
+
+
+def on_threads(task: Callable[[Item], Answer], items: Sequence[Item], rows: int) -> list[Answer]:
+    """Run long NumPy tasks side by side, if `rows` of work make that worth the threads."""
+    if rows < THREADED_ROWS:
+        return list(map(task, items))
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(task, items))

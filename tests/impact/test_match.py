@@ -77,7 +77,7 @@ def test_nearest_equals_a_search_of_every_pair(treated, controls, caliper):
     distance = np.abs(treated[:, None] - controls)
     best = (distance == distance.min(1, keepdims=True)) & (distance <= caliper)
     ones, zeros = as_points(treated, controls)
-    found = pairing.nearest(ones, zeros, caliper)
+    found = pairing.nearest(ones, zeros, pairing.neighbours(ones, zeros), caliper)
     assert zeros.per_member(found.controls) == approx(
         (best / np.maximum(best.sum(1, keepdims=True), 1)).sum(0)
     )
