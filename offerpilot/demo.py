@@ -24,6 +24,7 @@ DELAY = 20  # check-ins until a passenger answers
 def demo(world: str = "points", sessions: int = 4_000, port: int = 0, stay: bool = False) -> None:
     check_counts(sessions, 1)
     chosen = WORLDS[world]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server and the folder go too
     with tempfile.TemporaryDirectory(prefix="offerpilot-") as folder:
         print(f"Training on {chosen.history:,} simulated sessions: {chosen.about}.\n", flush=True)
         training = train(chosen.campaign, chosen.past(0), folder)
@@ -39,9 +40,8 @@ def demo(world: str = "points", sessions: int = 4_000, port: int = 0, stay: bool
             if not stay:
                 print("\nStopping. Add --stay to keep the server up for that.", flush=True)
                 return
-            print(f"\nThe API is described at {url}/docs. Press Ctrl-C to stop.", flush=True)
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
+                print(f"\nThe API is described at {url}/docs. Press Ctrl-C to stop.", flush=True)
                 signal.pause()
 
 
