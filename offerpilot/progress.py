@@ -39,9 +39,13 @@ def _paint(description: str, total: float | None, counter: Progress, finished: t
     from tqdm import tqdm
 
     def line() -> str:
-        layout = None if total else "{desc}: {n:,} [{elapsed}]" if counter.done else "{desc} [{elapsed}]"
+        layout = "{desc}: {n:,} [{elapsed}]" if counter.done else "{desc} [{elapsed}]"
+        if total:
+            layout = "{l_bar}{bar}| {n:,.0f}/{total:,.0f} [{elapsed}<{remaining}]"
         elapsed = time.monotonic() - started
-        return tqdm.format_meter(counter.done, total, elapsed, 79, description, unit="", bar_format=layout)
+        return tqdm.format_meter(
+            min(counter.done, total or counter.done), total, elapsed, 79, description, bar_format=layout
+        )
 
     if not sys.stderr.isatty():
         print(line(), file=sys.stderr, flush=True)

@@ -61,7 +61,7 @@ class ArchiveTable(FileTable):
     def __init__(self, folder: Path, days: slice = slice(None)) -> None:
         self.settings = read_settings(folder)
         self._engine, self._spill = connect(), tempfile.TemporaryDirectory(prefix="offerpilot-")
-        self._engine.execute(f"set memory_limit = '1GB'; set temp_directory = {literal(self._spill.name)}")
+        self._engine.execute(f"set temp_directory = {literal(self._spill.name)}")
         paths = event_files(folder)
         self._days = {day: list(run) for day, run in groupby(paths, lambda path: path.parent.name)}
         # The newest file may be replaced at any moment, so it is read once, whole.

@@ -163,3 +163,11 @@ def test_evaluations_reach_prometheus_and_sessions_reach_other_tools(stream, sid
     wait_for(lambda: list(tmp_path.glob("archive/date=*/sessions.parquet")))
     sessions = pd.read_parquet(tmp_path / "archive")
     assert (len(sessions), sessions.quantity.sum(), sessions.age.mean()) == (1000, 1000, 30)
+
+
+def test_once_archives_and_exports_what_is_waiting(stream, sidecar, tmp_path):
+    stream.add(sales(5))
+    assert sidecar("--once", "--archive-only").wait() == 0
+    assert len(pd.read_parquet(tmp_path / "archive")) == 5
+    stream.kill()
+    assert sidecar("--once").wait() == 2
