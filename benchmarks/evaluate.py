@@ -1,24 +1,21 @@
 """Speed and memory of offline evaluation, beside obp and Vowpal Wabbit.
 
-    python -m benchmarks.evaluate [estimates] [replay] [command] [memory]
+    python -m benchmarks.evaluate [estimates] [replay] [memory]
 
 estimates  five estimates with intervals on 1M rows; both sides are handed propensities and predictions
 replay     one adaptive pass over 20,000 sessions, against a predict-and-learn loop on ready-made text
-command    `offerpilot evaluate` with a report on the real log, from process start to exit
 memory     the peak of `offerpilot evaluate --holdout 1` with a fixed offer on 10M rows of 12 features
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measure import EXAMPLE, command, markdown, timed
 from offerpilot.offline_eval.estimators import ESTIMATORS, Reading, Terms, accept, large_purchase, merged
 from offerpilot.offline_eval.evidence import PART_ROWS, Evidence
 from offerpilot.offline_eval.replay import replay
@@ -26,17 +23,11 @@ from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.offline_eval.study import Study
 from offerpilot.tables import write_table
 
-STOREFRONT = Path(__file__).resolve().parents[2] / "shared" / "data" / "storefront"
 WORLD = WORLDS["varied"]
 
 
-def seconds(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def seconds(function, repeats=5):
+    return timed(function, repeats, budget=60)[0]
 
 
 def estimates(rows=1_000_000):
@@ -118,26 +109,6 @@ def vowpal_wabbit_loop(study, worth):
     return loop
 
 
-def run_evaluate(*arguments):
-    """The command's seconds and peak bytes. Linux only."""
-    with tempfile.NamedTemporaryFile("r") as peak:
-        script = (
-            "import sys, offerpilot.cli; code = offerpilot.cli.main(sys.argv[2:]);"
-            "open(sys.argv[1], 'w').write(open('/proc/self/status').read()); sys.exit(code)"
-        )
-        command = [sys.executable, "-c", script, peak.name, "evaluate", *map(os.fspath, arguments)]
-        took = seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 1)
-        return took, 1024 * int(peak.read().split("VmHWM:")[1].split()[0])
-
-
-def command():
-    if STOREFRONT.is_dir():
-        with tempfile.TemporaryDirectory() as folder:
-            files = (STOREFRONT / "campaign.toml", STOREFRONT / "sessions.csv")
-            took = min(run_evaluate(*files, "--report", Path(folder, "report.html"))[0] for _ in range(2))
-        yield "Whole command with a report, real log", f"{took:.1f} s", "", ""
-
-
 def memory(files=20, rows=500_000):
     features = [*WORLD.campaign.features.numeric, *(f"noise{i}" for i in range(7))]
     with tempfile.TemporaryDirectory() as folder:
@@ -149,20 +120,19 @@ def memory(files=20, rows=500_000):
             table |= {name: table[name] + index * rows for name in ("session_id", "member_id")}
             table["time"] += index * rows * np.timedelta64(10, "s")
             write_table(Path(folder, "log", f"{index}.parquet"), table)
-        example = Path(__file__).resolve().parents[1] / "examples" / "points.toml"
-        before, after = example.read_text().split("[features]")
+        before, after = EXAMPLE.read_text().split("[features]")
         campaign = Path(folder, "campaign.toml")
         campaign.write_text(
             f"{before}[features]\nnumeric = {json.dumps(features)}\n{after[after.index('[log]') :]}"
         )
-        took, peak = run_evaluate(campaign, Path(folder, "log"), "--holdout", "1", "--policy", "always:off45")
-    yield f"Fixed offer, {files * rows:,} rows", f"{peak / 1e9:.2f} GB, {took:.0f} s", "", ""
+        took, peak = command(
+            "evaluate", campaign, Path(folder, "log"), "--holdout=1", "--policy=always:off45"
+        )
+    yield f"Fixed offer, {files * rows:,} rows", f"{peak / 1e3:.2f} GB, {took:.0f} s", "", ""
 
 
 if __name__ == "__main__":
-    parts = {"estimates": estimates, "replay": replays, "command": command, "memory": memory}
-    print("| Job | offerpilot | Peer | Ratio |\n|---|---|---|---|")
+    parts = {"estimates": estimates, "replay": replays, "memory": memory}
     with threadpool_limits(1):
-        for part in sys.argv[1:] or parts:
-            for row in parts[part]():
-                print(f"| {' | '.join(row)} |", flush=True)
+        rows = (row for part in sys.argv[1:] or parts for row in parts[part]())
+        markdown(["Job", "offerpilot", "Peer", "Ratio"], rows)

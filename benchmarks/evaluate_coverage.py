@@ -12,6 +12,7 @@ import argparse
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measure import markdown
 from offerpilot.offline_eval.evaluation import judge
 from offerpilot.offline_eval.simulation.world import HISTORY
 from offerpilot.offline_eval.simulation.worlds import WORLDS
@@ -98,13 +99,12 @@ def measure(task):
     return rows
 
 
-def print_table(trials):
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+def summaries(trials):
     for world, logs in trials.items():
         for policy in logs[0]:
             lift, *shares, ours, article, ridge, trees = np.mean([log[policy] for log in logs], axis=0)
             errors = [f"{error**0.5:.2f}" for error in (ours, article, min(ridge, trees))]
-            print(f"| {' | '.join([world, policy, f'{lift:.2f}', *(f'{s:.1%}' for s in shares), *errors])} |")
+            yield [world, policy, f"{lift:.2f}", *(f"{share:.1%}" for share in shares), *errors]
 
 
 if __name__ == "__main__":
@@ -114,4 +114,5 @@ if __name__ == "__main__":
     parser.add_argument("--scheduler")
     args = parser.parse_args()
     tasks = {world: [(world, seed) for seed in range(args.logs)] for world in args.worlds.split(",")}
-    print_table({world: map_tasks(measure, todo, args.scheduler, world) for world, todo in tasks.items()})
+    trials = {world: map_tasks(measure, todo, args.scheduler, world) for world, todo in tasks.items()}
+    markdown(COLUMNS, summaries(trials))

@@ -7,7 +7,6 @@ sides' answers. offerpilot's time includes its checks, which the peers do not ru
 """
 
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,20 +17,11 @@ import pandas as pd
 import polars as pl
 
 from benchmarks.impact_scale import COVARIATES, members
+from benchmarks.measure import timed
 from offerpilot import impact
 
 Job = tuple[str, Callable[[], float], str, Callable[[], float]]
 METRICS = ["booked", "spend", "spend/seats"]
-
-
-def timed(run: Callable[[], float]) -> tuple[float, float]:
-    """The best time within about two seconds, and the answer."""
-    times: list[float] = []
-    while len(times) < 20 and sum(times) < 2:
-        start = time.perf_counter()
-        answer = run()
-        times.append(time.perf_counter() - start)
-    return min(times), answer
 
 
 def ab_jobs() -> Iterator[Job]:

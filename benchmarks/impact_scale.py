@@ -3,21 +3,18 @@
     python -m benchmarks.impact_scale [WORD]
 
 WORD picks the commands whose names hold it. Times include starting Python and reading the file.
+With Dask, the memory is the calling process's.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measure import command, markdown
 from offerpilot.impact import sample
 from offerpilot.tables import write_table
 
@@ -89,32 +86,18 @@ def write(make: Callable[[int], dict[str, np.ndarray]], size: int, folder: str) 
     return rows
 
 
-def measure(command: str, folder: str) -> str:
-    method, *flags = command.split()
-    start = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "offerpilot", "impact", method, folder, *flags], stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return f"{time.perf_counter() - start:.2f} s | {usage.ru_maxrss / 1024:,.0f} MB"
-
-
-def main(word: str = "") -> None:
-    print("| Command | Rows | Time | Peak memory of one process |\n|---|---|---|---|")
+def rows(word: str) -> Iterator[list[str]]:
     for make, sizes, commands in JOBS:
-        chosen = {name: command for name, command in commands.items() if word in name}
-        for size in sizes if chosen else ():
-            # The data is made elsewhere, as a child's peak memory starts from its parent's.
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                ProcessPoolExecutor(1, get_context("spawn")) as pool,
-            ):
-                rows = pool.submit(write, make, size, folder).result()
-                for name, command in chosen.items():
-                    print(f"| {name} | {rows:,} | {measure(command, folder)} |", flush=True)
+        cells: dict[str, list[str]] = {name: [] for name in commands if word in name}
+        for size in sizes if cells else ():
+            with tempfile.TemporaryDirectory() as folder:
+                count = write(make, size, folder)
+                for name, found in cells.items():
+                    method, *flags = commands[name].split()
+                    seconds, peak = command("impact", method, folder, *flags, budget=2)
+                    found.append(f"{count:,} rows: {seconds:.1f} s, {peak:,.0f} MB")
+        yield from ([name, *found] for name, found in cells.items())
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    markdown(["Command", "Small", "Usual", "Ten times that"], rows("".join(sys.argv[1:])))

@@ -9,8 +9,9 @@ import sys
 from functools import cache
 from statistics import fmean
 
+from benchmarks.measure import markdown
 from benchmarks.rivals import Article, LinTS, Trial, Vowpal, safe_rule
-from benchmarks.worlds import DELAY, SEEDS, SESSIONS, markdown
+from benchmarks.worlds import DELAY, SEEDS, SESSIONS
 from offerpilot.logs import read_log
 from offerpilot.models.training import no_history
 from offerpilot.offline_eval.simulation.audit import audit

@@ -23,6 +23,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 import offerpilot
+from benchmarks.measure import STOREFRONT, markdown
 from benchmarks.service_load import Load, Traffic, drive
 from offerpilot.campaign import Campaign, parse_campaign
 from offerpilot.connection import connect
@@ -30,7 +31,6 @@ from offerpilot.events import Keys
 from offerpilot.service.children import Child
 from offerpilot.service.local_redis import redis_at
 
-STOREFRONT = Path(__file__).resolve().parents[2] / "shared" / "data" / "storefront"
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
 ROUNDS = 3
 Visits = list[tuple[dict[str, Any], int]]
@@ -97,12 +97,6 @@ def metric(url: str, name: str) -> float:
     return sum(s.value for family in families for s in family.samples if s.name == f"offerpilot_{name}")
 
 
-def table(*rows: list[Any]) -> None:
-    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
-
-
 def speed(folder: Path, seconds: float) -> None:
     """Rounds alternate between the two servers; each figure is the median of the rounds."""
     model, visits = storefront(folder)
@@ -141,7 +135,7 @@ def speed(folder: Path, seconds: float) -> None:
             ["Worker memory, MB", f"{worker_mb():.0f}", "", ""],
             ["Failures or fallbacks", failures, "", ""],
         ]
-    table(["", "offerpilot", "Vowpal Wabbit behind FastAPI", "Ratio"], *rows)
+    markdown(["", "offerpilot", "Vowpal Wabbit behind FastAPI", "Ratio"], rows)
 
 
 def replicas(folder: Path, seconds: float) -> None:
@@ -167,7 +161,9 @@ def replicas(folder: Path, seconds: float) -> None:
             rows.append(
                 [len(urls), f"{load.rate:,.0f}", f"{refused / traffic.sessions:.2%}", f"{overrides:.0f}"]
             )
-    table(["Replicas, on two cores", "Requests/s", "Decisions refused and remade", "Usage overrides"], *rows)
+    markdown(
+        ["Replicas, on two cores", "Requests/s", "Decisions refused and remade", "Usage overrides"], rows
+    )
 
 
 def invented(offers: int, features: int) -> tuple[Campaign, dict[str, Any], Visits]:
@@ -214,7 +210,7 @@ def shapes(folder: Path, seconds: float) -> None:
                 [offers, features, f"{full.rate:,.0f}", *(f"{t:.2f}" for t in times), f"{worker_mb():.0f}"]
             )
     paths = ["/offer", "/offer p99", "/outcome", "/status", "/metrics", "/healthz", "/readyz"]
-    table(["Offers", "Features", "Mixed requests/s", *(f"{path} ms" for path in paths), "Worker MB"], *rows)
+    markdown(["Offers", "Features", "Mixed requests/s", *(f"{path} ms" for path in paths), "Worker MB"], rows)
 
 
 def soak(folder: Path, sessions: int) -> None:
@@ -233,14 +229,14 @@ def soak(folder: Path, sessions: int) -> None:
         records = sum(client.memory_usage(key, samples=0) for key in (keys.sessions, keys.arrivals)) / held
         events = 2 * client.memory_usage(keys.events, samples=0) / client.xlen(keys.events)
         cpu = [_redis_cpu(client, url, traffic, rate) for rate in (0, 200)]
-    table(["Sessions", "Worker MB", "Redis MB", "Failures or fallbacks"], *rows)
-    table(
-        ["Redis, per session", ""],
+    markdown(["Sessions", "Worker MB", "Redis MB", "Failures or fallbacks"], rows)
+    costs = [
         ["Record, until retention ends", f"{records:,.0f} bytes"],
         ["Events, until archived", f"{events:,.0f} bytes"],
         ["CPU at full load", f"{cpu[0]:.0f} µs"],
         ["CPU at 100 sessions/s, unbatched", f"{cpu[1]:.0f} µs"],
-    )
+    ]
+    markdown(["Redis, per session", ""], costs)
 
 
 def _redis_cpu(client: Any, url: str, traffic: Traffic, rate: float) -> float:

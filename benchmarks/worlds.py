@@ -11,6 +11,7 @@ from statistics import fmean
 
 import numpy as np
 
+from benchmarks.measure import markdown
 from offerpilot.offline_eval.simulation.audit import audit
 from offerpilot.offline_eval.simulation.oracle import oracle
 from offerpilot.offline_eval.simulation.play import Bandit, play
@@ -20,12 +21,6 @@ from offerpilot.policy.scoring import DRAWS, Scorer
 
 SEEDS = range(10)
 SESSIONS, DELAY = 30_000, 50
-
-
-def markdown(header, rows):
-    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
 def promises():

@@ -12,9 +12,9 @@ def numbers(text: str) -> list[float]:
 
 def register(commands: Commands) -> None:
     evaluate = add_command(
-        commands, "evaluate", "estimate what a policy would have earned on a log", run_evaluate
+        commands, "evaluate", "Estimate what a policy would have earned on a log.", run_evaluate
     )
-    sweep = add_command(commands, "sweep", "replay the bandit under other constraints and seeds", run_sweep)
+    sweep = add_command(commands, "sweep", "Replay the bandit under other constraints and seeds.", run_sweep)
     for parser in (evaluate, sweep):
         parser.add_argument("campaign", metavar="CAMPAIGN", help="the campaign file")
         parser.add_argument(

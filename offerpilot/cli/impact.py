@@ -9,7 +9,7 @@ from offerpilot.cli.options import Commands, add_command
 
 
 def register(commands: Commands) -> None:
-    summary = "measure whether a change worked, by experiment or from observed data"
+    summary = "Measure whether a change worked, by experiment or from observed data."
     parser = commands.add_parser("impact", help=summary, description=summary)
     methods = parser.add_subparsers(title="methods", metavar="METHOD", required=True)
     for add in (_ab, _rollout, _power, _did, _synth, _rd, _match, _uplift, _value, _sample):
@@ -85,7 +85,7 @@ def _shares(text: str) -> dict[str, float]:
 
 
 def _ab(methods: Commands) -> None:
-    flags = _Method(methods, "ab", "a randomised test: every arm against the control")
+    flags = _Method(methods, "ab", "A randomised test: every arm against the control.")
     flags.file()
     flags.arms()
     flags.columns(
@@ -104,7 +104,7 @@ def _ab(methods: Commands) -> None:
 
 
 def _rollout(methods: Commands) -> None:
-    flags = _Method(methods, "rollout", "the bandit against the baseline: ramp, wait or stop")
+    flags = _Method(methods, "rollout", "The bandit against the baseline: ramp, wait or stop.")
     flags.add("source", metavar="ARCHIVE", help="the service's archive folder")
     flags.number("--floor", "the least acceptable PPP (default: the campaign's)")
     flags.number("--tolerance", "the share of revenue you would give up, such as 0.05 (default 0)")
@@ -112,7 +112,7 @@ def _rollout(methods: Commands) -> None:
 
 
 def _power(methods: Commands) -> None:
-    flags = _Method(methods, "power", "the size a test needs, or the least effect it can find")
+    flags = _Method(methods, "power", "The size a test needs, or the least effect it can find.")
     flags.add("source", metavar="FILE", nargs="?", help="past data, in place of --rate or --mean and --sd")
     flags.column("--outcome", "the metric in FILE")
     flags.columns("--covariates", "earlier values in FILE that the analysis will adjust for")
@@ -132,7 +132,7 @@ def _power(methods: Commands) -> None:
 
 
 def _did(methods: Commands) -> None:
-    flags = _Method(methods, "did", "difference-in-differences, for a change that reached some units first")
+    flags = _Method(methods, "did", "Difference-in-differences, for a change that reached some units first.")
     flags.panel()
     flags.column("--treated", "marks the rows under treatment")
     flags.column("--first-treated", "or each unit's first treated time: 0, empty or inf for never")
@@ -146,7 +146,7 @@ def _did(methods: Commands) -> None:
 
 
 def _synth(methods: Commands) -> None:
-    flags = _Method(methods, "synth", "synthetic control, for one treated unit among many")
+    flags = _Method(methods, "synth", "Synthetic control, for one treated unit among many.")
     flags.panel()
     flags.add("--treated-unit", metavar="V", required=True, help="the unit that was treated")
     flags.add("--start", metavar="T", required=True, help="its first treated period")
@@ -154,7 +154,7 @@ def _synth(methods: Commands) -> None:
 
 
 def _rd(methods: Commands) -> None:
-    flags = _Method(methods, "rd", "regression discontinuity, for treatment given at a threshold")
+    flags = _Method(methods, "rd", "Regression discontinuity, for treatment given at a threshold.")
     flags.file()
     flags.column("--running", "the value that is held against the threshold", required=True)
     flags.column("--outcome", "what to measure", required=True)
@@ -167,7 +167,7 @@ def _rd(methods: Commands) -> None:
 
 
 def _match(methods: Commands) -> None:
-    flags = _Method(methods, "match", "propensity-score matching, when members chose for themselves")
+    flags = _Method(methods, "match", "Propensity-score matching, when members chose for themselves.")
     flags.file()
     flags.column("--treatment", "who was treated", required=True)
     flags.column("--outcome", "what to measure", required=True)
@@ -185,7 +185,7 @@ def _match(methods: Commands) -> None:
 
 
 def _uplift(methods: Commands) -> None:
-    flags = _Method(methods, "uplift", "who responds to a randomised offer, with scores for targeting")
+    flags = _Method(methods, "uplift", "Who responds to a randomised offer, with scores for targeting.")
     flags.file()
     flags.arms()
     flags.add("--treated", metavar="V", help="the treated arm, if there are several")
@@ -197,7 +197,7 @@ def _uplift(methods: Commands) -> None:
 
 
 def _value(methods: Commands) -> None:
-    flags = _Method(methods, "value", "turn an effect on bookings into money")
+    flags = _Method(methods, "value", "Turn an effect on bookings into money.")
     flags.add("result", metavar="RESULT.json", nargs="?", help="another method's --json output")
     flags.number("--effect", "or the effect on bookings per member")
     flags.number("--low", "the low end of its 95%% interval")
@@ -217,7 +217,7 @@ def _sample(methods: Commands) -> None:
         write_table(args.out, impact.sample(args.name, args.size, args.seed))
 
     parser = add_command(
-        methods, "sample", "write simulated airline data to try a method on", run, json=False
+        methods, "sample", "Write simulated airline data to try a method on.", run, json=False
     )
     parser.add_argument(
         "name", metavar="NAME", help="bonus, switchback, ramp, routes, countries, status or loyalty"

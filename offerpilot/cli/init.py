@@ -12,7 +12,7 @@ ROLES = {
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "init", "draft a campaign file from a log's columns", run)
+    parser = add_command(commands, "init", "Draft a campaign file from a log's columns.", run)
     parser.add_argument("log", metavar="LOG", help="a file or a folder of past sessions")
     parser.add_argument("--out", metavar="FILE", help="write the draft here instead of printing it")
     parser.add_argument("--name", help="the campaign's name (default: the log's)")

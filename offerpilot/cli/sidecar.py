@@ -6,7 +6,7 @@ from offerpilot.errors import InputError
 
 
 def register(commands: Commands) -> None:
-    summary = "archive the service's events, and evaluate them on a schedule"
+    summary = "Archive the service's events, and evaluate them on a schedule."
     parser = add_command(commands, "sidecar", summary, run, json=False)
     add = parser.add_argument
     add("model", metavar="MODEL_DIR", help="the model being served, or its campaign file")

@@ -95,7 +95,8 @@ class Members:
 
     def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
         self._spec, self._scheduler = spec, scheduler
-        self._parts: Any = _located(source) if scheduler else [Part.read(spec, source)]
+        whole = None if scheduler else Part.read(spec, source)
+        self._parts: Any = [whole] if whole else _located(source)
         designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
         self.rows = sum(part.rows for part in parts)
         self.lost = {
@@ -107,8 +108,8 @@ class Members:
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
         self._kept = [(part.rows, part.keep) for part in parts]
-        if not scheduler:
-            self._parts = self._parts[0].pieces(CORES if len(self.y) >= THREADED_ROWS else 1)
+        if whole:
+            self._parts = whole.pieces(CORES if len(self.y) >= THREADED_ROWS else 1)
         self._ends = np.cumsum([len(part.y) for part in (parts if scheduler else self._parts)])[:-1]
         require(self.treated.any(), f"no row is treated, going by column {spec.treatment!r}")
         require(
