@@ -13,6 +13,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs $OFFERPILOT_API_KEY")
     parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 picks a free one")
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes; default 1")
+    parser.add_argument(
+        "--start-at",
+        default="full",
+        metavar="STAGE",
+        help="a new campaign's rollout, such as shadow; default full",
+    )
     _add_place(parser, "run a private Redis in this folder; default MODEL_DIR/state")
 
     parser = add_command(
@@ -68,7 +74,7 @@ def _place(args: argparse.Namespace) -> dict[str, Any]:
 def _serve(args: argparse.Namespace) -> None:
     from offerpilot.service.server import run
 
-    run(args.model_dir, args.host, args.port, args.workers, **_place(args))
+    run(args.model_dir, args.host, args.port, args.workers, start_at=args.start_at, **_place(args))
 
 
 def _rollout(args: argparse.Namespace) -> Any:

@@ -58,8 +58,7 @@ def rollout(
     """Set the stage ("off", "shadow", a share such as "10%" or 0.1, or "full"), the holdout, or neither."""
     changes: dict[str, Any] = {} if holdout is None else {"holdout": _share(holdout)}
     if stage is not None:
-        named = {"off": 0.0, "shadow": 0.0, "full": 1.0}
-        changes |= {"share": _share(named.get(str(stage), stage)), "shadow": stage == "shadow"}
+        changes |= _stage(stage)
 
     def change(stored: Settings) -> Settings:
         return stored.revised(rollout=Rollout(**dict(stored.rollout) | changes)) if changes else stored
@@ -104,16 +103,16 @@ def rollback(
         return _revise(client, keys, change)
 
 
-def join(url: str, model: "Model", *, alone: bool) -> Deployment:
+def join(url: str, model: "Model", *, alone: bool, start_at: str | float = "full") -> Deployment:
     """Start the campaign in Redis, or check that this replica agrees with the one there.
 
-    The published model stays, so that restarting a replica undoes no publish or rollback. Only a
+    The published model and the rollout stay, so that restarting a replica undoes nothing. Only a
     server that is `alone` on its own Redis takes up a model that it is started with for the first time.
     """
+    first = Settings(campaign=model.campaign, models=(model.version,), rollout=Rollout(**_stage(start_at)))
     with _reach(url, None, model.campaign.name) as (client, keys):
         _check_server(client)
-        first = Settings(campaign=model.campaign, models=(model.version,)).revised()
-        _install(client, keys, first, "", model)
+        _install(client, keys, first.revised(), "", model)
         deployment = _revise(client, keys, lambda stored: stored)
         if found := differences(deployment.settings.campaign, model.campaign):
             raise InputError(
@@ -171,6 +170,11 @@ def _check_successor(stored: Campaign, given: Campaign, new_features: bool) -> N
         )
 
 
+def _stage(stage: str | float) -> dict[str, Any]:
+    named = {"off": 0.0, "shadow": 0.0, "full": 1.0}
+    return {"share": _share(named.get(str(stage), stage)), "shadow": stage == "shadow"}
+
+
 def _share(value: str | float) -> float:
     text = str(value).strip()
     try:
@@ -188,7 +192,7 @@ def _share(value: str | float) -> float:
 def _reach(url: str | None, data_dir: Folder | None, name: str | None) -> Iterator[tuple[Redis, Keys]]:
     if not url and not data_dir:
         raise InputError(
-            "say where the campaign is served: --redis URL, or --data-dir (MODEL_DIR/state by default)"
+            "say where the books are: give --redis URL, or a lone server's --data-dir, such as model/state"
         )
     if data_dir and not Path(data_dir, "redis").is_dir():
         raise InputError(

@@ -25,7 +25,13 @@ MAX_WORKERS = 256
 
 
 def run(
-    model_dir: Folder, host: str, port: int, workers: int, redis: str | None, data_dir: Folder | None
+    model_dir: Folder,
+    host: str,
+    port: int,
+    workers: int,
+    redis: str | None,
+    data_dir: Folder | None,
+    start_at: str,
 ) -> None:
     """Serve in this process until it is told to stop. Prints the URL once the port is listening."""
     if not 1 <= workers <= MAX_WORKERS:
@@ -46,7 +52,7 @@ def run(
         model = load_model(model_dir)
         data_dir = data_dir or (None if redis else default_data_dir(model_dir))
         url = stack.enter_context(redis_at(redis, data_dir))
-        deployment = join(url, model, alone=not redis)
+        deployment = join(url, model, alone=not redis, start_at=start_at)
         print(deployment, file=sys.stderr)
         if deployment.settings.models[-1] != model.version:
             print(
@@ -95,9 +101,10 @@ def serve(
     redis: str | None = None,
     data_dir: Folder | None = None,
     api_key: str | None = None,
+    start_at: str | float = "full",
 ) -> Iterator[str]:
     """Run `offerpilot serve` for the length of a `with` block, and yield its URL. Port 0 picks a free one."""
-    options = {"host": host, "port": port, "workers": workers, "data-dir": data_dir}
+    options = {"host": host, "port": port, "workers": workers, "data-dir": data_dir, "start-at": start_at}
     command = _command(
         "serve", *(f"--{k}={v}" for k, v in options.items() if v is not None), "--", str(model_dir)
     )

@@ -54,6 +54,15 @@ def test_a_killed_server_leaves_nothing_running_and_restarts_with_its_books_and_
     assert (len(archived), archived.quantity.sum()) == (len(crowd.shown) + 1, sum(crowd.bought.values()))
 
 
+def test_a_campaign_can_start_in_shadow_and_a_restart_keeps_its_later_stage(variant):
+    folder = variant(serving=PATIENT)
+    with offerpilot.serve(folder, start_at="shadow") as url:
+        assert Replica(url, folder).offer("first")["reason"] == "shadow"
+        offerpilot.rollout("10%", data_dir=folder / "state")
+    with offerpilot.serve(folder, start_at="shadow") as url:
+        assert Replica(url, folder).status()["rollout"]["bandit_share"] == 0.1
+
+
 def test_shutdown_answers_the_requests_in_flight(variant, redis_url):
     with command_line_server(variant(serving=PATIENT), "--redis", redis_url) as (process, replica):
         replica.redis_url = redis_url
