@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from offerpilot.errors import InputError, suggestion
+from offerpilot.labels import caseless, label
 
 MAX_OFFERS = 256
 MAX_FEATURES = 1_000
@@ -168,10 +169,9 @@ class Campaign(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _refuse_repeats("offer id", self.offer_ids)
-        _refuse_repeats(
-            "logged_as value", [o.id if o.logged_as is None else o.logged_as for o in self.offers]
-        )
+        _refuse_repeats("offer id", map(caseless, self.offer_ids))
+        spellings = (label(o.id if o.logged_as is None else o.logged_as) for o in self.offers)
+        _refuse_repeats("logged_as value", map(caseless, spellings))
         if self.pricing.list_price is None and any(o.discount is not None for o in self.offers):
             raise ValueError("an offer gives a discount, so [pricing] needs list_price")
         if max(self.exact_prices) * self.pricing.max_quantity >= 2**53:

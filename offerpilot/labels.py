@@ -1,6 +1,7 @@
 """One spelling for a category or an id, whether it comes from a file, a frame or a request."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from unicodedata import normalize
 
@@ -23,3 +24,16 @@ def label(value: object) -> str:
     digits = f"{Decimal(text):f}"
     digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
     return "0" if digits == "-0" else digits
+
+
+def caseless(level: str) -> str:
+    """The same for "Gold" and "GOLD". A lone letter is a code, whose case may matter."""
+    return level.casefold() if len(level) > 1 else level
+
+
+def find_word(levels: Sequence[str], word: str) -> int | None:
+    """The index of `word`, as written or else in another case."""
+    if word in levels:
+        return levels.index(word)
+    wanted = caseless(word)
+    return next((index for index, level in enumerate(levels) if caseless(level) == wanted), None)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from offerpilot.errors import InputError, suggestion
-from offerpilot.labels import label
+from offerpilot.labels import find_word, label
 from offerpilot.tables import Columns, Labels, Source, Table, open_table, write_table
 
 Names: TypeAlias = str | Sequence[str]
@@ -31,10 +31,10 @@ def find_level(levels: Sequence[str], value: object, column: str) -> int:
     wanted = label(value)
     if wanted not in levels:
         wanted = {"0": "false", "1": "true", "false": "0", "true": "1"}.get(wanted, wanted)
-    if wanted not in levels:
+    if (index := find_word(levels, wanted)) is None:
         hint = suggestion(wanted, levels[:10_000]) or f"; it holds {listing(levels) or 'nothing'}"
         raise InputError(f"column {column!r} has no value {label(value)!r}{hint}")
-    return levels.index(wanted)
+    return index
 
 
 def treated_levels(levels: Sequence[str], column: str, control: object = None) -> list[str]:
@@ -92,7 +92,7 @@ def read_with_covariates(
             raise
         return read_with_covariates(table, covariates, [*worded, *found], numbers, labels, control)
     for name in labels[:1]:
-        for mark in _MISSING - {label(control)}:
+        for mark in _MISSING.intersection(columns.labels[name].levels) - {label(control)}:
             columns.labels[name] = columns.labels[name].without(mark)
     names = dict.fromkeys((*covariates, *categorical))
     return columns, {

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from offerpilot.campaign import Campaign, LogColumns
 from offerpilot.errors import InputError
-from offerpilot.labels import label
+from offerpilot.labels import caseless, label
 from offerpilot.logs.archived import as_history
 from offerpilot.logs.log import Log, pick
 from offerpilot.logs.readers import FeatureReader, IdReader, Matrix, TieBreaker
@@ -109,7 +109,8 @@ def _offers(campaign: Campaign, logged: Labels, column: Column, by_id: bool) -> 
     known = {label(offer.id): index for index, offer in enumerate(campaign.offers)}
     if not by_id:
         known |= {label(o.logged_as): i for i, o in enumerate(campaign.offers) if o.logged_as is not None}
-    indices = [known.get(level, known.get(_fraction(level), -1)) for level in logged.levels]
+    known = {caseless(spelling): index for spelling, index in known.items()}
+    indices = [known.get(caseless(level), known.get(_fraction(level), -1)) for level in logged.levels]
     offer = np.array([*indices, -1], np.int32)[logged.codes]
     if (offer < 0).any():
         row = int(np.argmax(offer < 0))

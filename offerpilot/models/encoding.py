@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offerpilot.campaign import Features
-from offerpilot.labels import label
+from offerpilot.labels import caseless, label
 
 if TYPE_CHECKING:
     from offerpilot.logs import Log
@@ -35,7 +35,7 @@ class Encoder:
 
     @cached_property
     def _codes(self) -> list[dict[str, int]]:
-        return [{level: code for code, level in enumerate(levels)} for levels in self.levels]
+        return [{caseless(level): code for code, level in enumerate(levels)} for levels in self.levels]
 
     @cached_property
     def _sentinels(self) -> np.ndarray:
@@ -45,8 +45,8 @@ class Encoder:
         columns = [log.numeric]
         for codes, column in zip(self._codes, log.categorical, strict=True):
             # The extra last entry is where the code of a missing value, -1, lands.
-            recode = np.array([*(codes.get(level, np.nan) for level in column.levels), np.nan], np.float32)
-            columns.append(recode[column.codes, None])
+            recode = [*(codes.get(caseless(level), np.nan) for level in column.levels), np.nan]
+            columns.append(np.array(recode, np.float32)[column.codes, None])
         return np.hstack(columns)
 
     def from_contexts(self, contexts: Sequence[Mapping[str, Any]]) -> tuple[np.ndarray, list[str]]:
@@ -58,9 +58,9 @@ class Encoder:
         numeric[numeric == self._sentinels] = np.nan
         unseen = []
         for column, (name, codes) in enumerate(zip(self.features.categorical, self._codes, strict=True)):
-            sentinel = label(missing[name]) if name in missing else None
+            sentinel = caseless(label(missing[name])) if name in missing else None
             for row, context in zip(rows, contexts, strict=True):
-                if context[name] is None or (level := label(context[name])) == sentinel:
+                if context[name] is None or (level := caseless(label(context[name]))) == sentinel:
                     continue
                 if level in codes:
                     row[len(names) + column] = codes[level]

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offerpilot.labels import RESPELT, label
+from offerpilot.labels import RESPELT, caseless, find_word, label
 from offerpilot.tables.cells import MISSING, Column, as_text, first_true, to_numpy
 
+MAX_WORDS = 1_000  # a column with more levels holds ids, in which case may matter
 _ROUNDED_ID = r"^\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)$"
 
 
@@ -30,9 +31,8 @@ class Labels:
 
     def without(self, level: str) -> "Labels":
         """The same labels with one level read as missing."""
-        if level not in self.levels:
+        if (gone := find_word(self.levels, level)) is None:
             return self
-        gone = self.levels.index(level)
         codes = np.where(self.codes == gone, -1, self.codes - (self.codes > gone)).astype(np.int32)
         return Labels(codes, self.levels[:gone] + self.levels[gone + 1 :])
 
@@ -89,13 +89,25 @@ class LabelReader:
             row, offset = row + len(part), offset + len(distinct)
         self._codes, self._values = [], []
         levels = values.take(examples)
-        labels = Labels(codes, levels.to_pylist())
+        labels = _one_case(Labels(codes, levels.to_pylist()))
         # Among numbers, "NA" is a missing value; among names it may be Namibia.
         if labels.levels and labels.levels[0][0] in "-0123456789" and labels.levels[-1][0] > "9":
             words = levels.filter(pc.invert(pc.match_substring_regex(levels, r"^-?[\d.]+$")))
             if pc.all(pc.match_substring_regex(words, MISSING)).as_py():
                 return reduce(Labels.without, words.to_pylist(), labels)
         return labels
+
+
+def _one_case(labels: Labels) -> Labels:
+    """Levels that differ only in letter case become their most frequent spelling."""
+    levels = labels.levels
+    if len(levels) > MAX_WORDS or len(set(map(caseless, levels))) == len(levels):
+        return labels
+    counts = np.bincount(labels.codes + 1)[1:]
+    usual = {caseless(levels[i]): levels[i] for i in np.argsort(counts, kind="stable")}
+    kept = sorted(usual.values())
+    recode = np.array([*(kept.index(usual[caseless(level)]) for level in levels), -1], np.int32)
+    return Labels(recode[labels.codes], kept)
 
 
 def _encode(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:

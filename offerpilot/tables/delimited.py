@@ -6,12 +6,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from offerpilot.errors import InputError
 from offerpilot.tables.engine import Part, explained, file_list, identifier, literal
 from offerpilot.tables.numbers import decimal_mark
 from offerpilot.tables.table import name_key
 
+HEAD_BYTES = 1 << 20
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 20
 MAX_COLUMNS = 20_000
@@ -25,13 +27,9 @@ _LENIENT = (
 def csv_part(engine: duckdb.DuckDBPyConnection, path: Path) -> Part:
     origin, file = str(path), file_list([path])
     with explained(origin):
-        whole_lines = (
-            f"read_csv({file}, {_LENIENT}, delim = chr(2), quote = chr(3), columns = {{line: 'varchar'}})"
-        )
-        lines = engine.sql(f"select line from {whole_lines} where trim(line) <> '' limit 50").fetchall()
-        if not lines:
-            raise InputError(f"{origin} is empty")
-        separator, width = _layout([line[:100_000].split("\n")[0] for (line,) in lines])
+        with pa.input_stream(path) as stream:
+            head = stream.read(HEAD_BYTES).decode(errors="replace")
+        separator, width = _layout([line[:100_000] for line in head.splitlines() if line.strip()][:50])
         if width > MAX_COLUMNS:
             raise InputError(f"{origin} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
         cells = [f"_cell{i}" for i in range(width + 1)]  # one spare, to catch a row that is too long

@@ -157,7 +157,7 @@ def test_carry_over_is_caught_and_a_washout_removes_it():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"control": "Holdout"}, "did you mean 'holdout'"),
+        ({"control": "holdot"}, "did you mean 'holdout'"),
         ({"outcome": "spent"}, "did you mean 'spend'"),
         ({"outcome": "zero"}, "same value on every row"),
         ({"outcome": "spend/zero"}, "denominator is zero"),

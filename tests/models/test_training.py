@@ -50,6 +50,15 @@ def test_requests_are_encoded_as_the_log_was(model, history):
     assert not unseen
 
 
+def test_a_category_or_an_offer_may_be_typed_in_another_case(model, history):
+    typed = history.copy()
+    for column in ("tier", "offer_id"):
+        typed.loc[::3, column] = typed[column].str.upper()
+    assert train(POINTS, typed).model.version == model.version
+    rows, unseen = model.encoder.from_contexts([model.example | {"tier": tier} for tier in ("gold", "GOLD")])
+    assert not unseen and rows[0, -1] == rows[1, -1]
+
+
 def test_missing_unseen_and_extreme_values_are_scored(model):
     contexts = [dict.fromkeys(model.example), model.example | {"tier": "new", "balance": 1e300}]
     rows, unseen = model.encoder.from_contexts(contexts)

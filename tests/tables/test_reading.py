@@ -55,6 +55,7 @@ FORMS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "quotes and CR": "".join('"' + line.replace(",", '","') + '"\r' for line in CLEAN.splitlines()),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
@@ -72,6 +73,13 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_saved_form_reads_as_the_clean_file(csv, form):
     assert_clean(csv(FORMS[form]))
+
+
+def test_letter_case_is_ignored_in_words_but_not_in_letters_or_ids():
+    typed = ["Gold", "gold", "GOLD", None, "gold", "Y", "y"]
+    assert texts({"x": typed}) == ["gold", "gold", "gold", None, "gold", "Y", "y"]
+    ids = [f"{letters}{i}" for i in range(600) for letters in ("aB", "Ab")]
+    assert texts({"x": ids}) == ids
 
 
 def test_every_kind_of_source_reads_alike(csv, tmp_path):

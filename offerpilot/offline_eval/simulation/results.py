@@ -112,12 +112,12 @@ class Simulation:
 
         figure, axes = new_figure()
         settings = self.settings
+        axes.set_xscale("symlog", linthresh=0.005, linscale=0.3)
         axes.plot([s.window_risk for s in settings], [s.revenue for s in settings], "o-", clip_on=False)
         for s in settings:
             place = (s.window_risk, s.revenue)
             axes.annotate(f"{s.breached:.1%}", place, (0, 8), textcoords="offset points", ha="center", size=9)
         axes.axhline(settings[0].oracle, color="grey", linestyle="--", label="oracle")
-        axes.set_xscale("symlog", linthresh=0.005, linscale=0.3)
         axes.set_xticks([s.window_risk for s in settings], [f"{s.window_risk:g}" for s in settings])
         axes.minorticks_off()
         axes.set(xlabel="window_risk (labels: windows really breached)", ylabel="revenue per session")
