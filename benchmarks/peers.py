@@ -21,6 +21,7 @@ from offerpilot.offline_eval.simulation.simulate import trained
 from offerpilot.offline_eval.simulation.worlds import WORLDS
 
 TUNING_SEEDS = range(100, 103)
+MORE_SEEDS = range(10, 60)
 LAMBDAS = (2, 0, 4, 8, 16)
 MARGINS = (0.06, 0.03, 0.045, 0.075, 0.09)  # of the floor
 VOWPAL = {"rate": (0.05, 0.01, 0.5), "gamma": (30, 3, 1000)}
@@ -56,6 +57,10 @@ def score(world, seeds, serve):
     )
 
 
+def ours(each):
+    return play(Bandit(each.model, each.population, each.seed), each.population, DELAY)
+
+
 def serving(kind, settings):
     return lambda each: play(kind(each, **settings), each.population, DELAY)
 
@@ -81,7 +86,7 @@ def tune(world, kind, grid):
 
 def rows(world):
     policies = {
-        "offerpilot": (lambda t: play(Bandit(t.model, t.population, t.seed), t.population, DELAY), ""),
+        "offerpilot": (ours, ""),
         "Safe rule": (safe_rule, ""),
         "Article's policy, floor as given": (serving(Article, {"lam": 2, "margin": 0, "band": 0.02}), ""),
     }
@@ -92,6 +97,13 @@ def rows(world):
     for name, (serve, shown) in policies.items():
         revenue, breached, under, short = score(world, SEEDS, serve)
         yield [world, name, f"{revenue:.3f}", f"{breached:.1%}", under, short, shown]
+
+
+def recheck(world):
+    """Ten seeds leave a standard error of 0.005, which is too much to judge the lead over the safe rule."""
+    for name, serve in (("offerpilot", ours), ("Safe rule", safe_rule)):
+        revenue, breached, *_ = score(world, MORE_SEEDS, serve)
+        yield [world, name, f"{revenue:.3f}", f"{breached:.1%}"]
 
 
 if __name__ == "__main__":
@@ -106,4 +118,5 @@ if __name__ == "__main__":
     ]
     for world in sys.argv[1:] or ["varied", "flat"]:
         markdown(header, rows(world))
+        markdown(["World", f"Policy, on {len(MORE_SEEDS)} more seeds", "Revenue", "Breached"], recheck(world))
         trial.cache_clear()

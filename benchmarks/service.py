@@ -32,7 +32,7 @@ from offerpilot.service.children import Child
 from offerpilot.service.local_redis import redis_at
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
-ROUNDS = 3
+ROUNDS = 5
 Visits = list[tuple[dict[str, Any], int]]
 
 
@@ -121,10 +121,9 @@ def speed(folder: Path, seconds: float) -> None:
             rates = [statistics.median(load.rate for load in loads) for loads in full]
             rows.append([f"{name}, requests/s", *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:.1f}x"])
             half = both(outcomes, rates=(rates[0] / 2, rates[1] / 2))
-            same = both(outcomes, rates=(rates[1] / 2, rates[1] / 2))
             for label, sides in (
                 ("at half of own full load", half),
-                ("at half of the peer's full load", same),
+                ("at 1,000 requests/s", both(outcomes, rates=(1_000, 1_000))),
                 ("for one caller", both(outcomes, 1)),
             ):
                 for percentile in (50, 99):
