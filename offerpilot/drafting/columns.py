@@ -19,7 +19,7 @@ HINTS = {
     "propensity": ("propensity( score)?$|pscore|action prob\\w*",),
     "session": ("^(session|visit|request|impression|check ?in|event)( ?(id|key|uuid|no|number|ref))?$",),
     "member": ("^(member|customer|user|passenger|pax|account|visitor|client|guest)( ?(id|key|no|number))?$",),
-    "time": ("^(time|date)$|timestamp|datetime", "time|date|at$|ts"),
+    "time": ("^(time|date)$|timestamp|datetime", "time|date|when|at$|ts"),
     "offer": (
         "served|shown|^offer( id)?$",
         "offer|discount|promo\\w*|coupon",
@@ -70,11 +70,26 @@ def guess_roles(sample: Table, columns: list[Profile], given: Mapping[str, str])
         named = (c for hint in hints for c in free if re.search(rf"\b({hint})\b", c.words))
         if best := next((c for c in named if _fits(role, c, sample, roles)), None):
             roles[role] = best.name
+    if "time" not in roles and (clock := next((c for c in columns if _dates_the_rows(c, sample)), None)):
+        roles["time"] = clock.name
     for role in ("offer", "quantity"):
         if role not in roles:
             listed = ", ".join(map(repr, sample.columns[:60]))
             raise InputError(f"cannot tell which column is the {role}; name one of {listed} with --{role}")
     return roles
+
+
+def _in_order(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _dates_the_rows(column: Profile, sample: Table) -> bool:
+    """Whether it holds the dates that the log is sorted by, which a date of birth or of travel is not."""
+    if column.numbers is None and len(column.labels.levels) > 1:
+        with contextlib.suppress(InputError):
+            return _in_order(sample.read(times=[column.name]).times[column.name])
+    return False
 
 
 def _fits(role: str, column: Profile, sample: Table, roles: Mapping[str, str]) -> bool:
@@ -85,7 +100,7 @@ def _fits(role: str, column: Profile, sample: Table, roles: Mapping[str, str]) -
         return 0 < len(column.labels.levels) <= MAX_GUESSED_OFFERS and column.labels.codes.min() >= 0
     if role == "time":
         if values is not None:  # Not a duration, such as the time spent on a page.
-            return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all() or values.min() > 1e7)
+            return _in_order(values) or bool(values.min() > 1e7)
         return all(re.search(r"\d", level) for level in column.labels.levels[:100])
     if values is None:
         return False

@@ -73,6 +73,8 @@ def init(
             table.read(times=[roles["time"]])
         except InputError as error:
             checks.append(f"Set time_format under [log]: {error}")
+    else:
+        checks.append("Set time under [log], unless the rows are oldest first.")
     defaults = Constraints.model_validate({})
     pages = Environment(loader=PackageLoader("offerpilot"), trim_blocks=True, keep_trailing_newline=True)
     pages.filters["toml"] = lambda value: orjson.dumps(value).decode().replace("\x7f", "\\u007f")

@@ -49,7 +49,7 @@ def redis_at(url: str | None, data_dir: str | PathLike[str] | None, *, share: bo
     # A socket's path may be only about 100 bytes long, so it cannot live in the data folder.
     with open(folder / "lock", "w") as lock, tempfile.TemporaryDirectory(prefix="offerpilot-") as private:
         _lock(lock, folder)
-        program, maker = _find_server(note.get("server"))
+        program, maker = find_server(note.get("server"))
         url = f"unix://{quote(private)}/redis.sock"
         with atomic_write(folder / "server.json") as draft:
             draft.write_bytes(orjson.dumps({"format": FORMAT, "server": maker, "url": url}))
@@ -106,7 +106,7 @@ def _lock(lock: IO[str], folder: Path) -> None:
     raise InputError(f"another server is using {folder.parent}; stop it, or choose another --data-dir")
 
 
-def _find_server(made_by: str | None) -> tuple[str, str]:
+def find_server(made_by: str | None) -> tuple[str, str]:
     """A server program, and its name and version. Only their maker or a later release reopens files."""
     kind, _, least = (made_by or " 7.0").partition(" ")
     for program in _candidates():

@@ -21,6 +21,7 @@ from redis import Redis, RedisError
 import offerpilot
 from offerpilot.connection import connect
 from offerpilot.events import Keys, read_event
+from offerpilot.service.local_redis import find_server
 
 POINTS = Path(__file__).parents[2] / "examples" / "points.toml"
 PRICES = {"off40": Fraction("0.018"), "off45": Fraction("0.0165"), "off50": Fraction("0.015")}
@@ -198,7 +199,7 @@ class RedisServer:
         (folder / "redis.conf").write_text("\n".join([*common, *storage, *settings, ""]))
 
     def start(self):
-        self.process = subprocess.Popen(["redis-server", "redis.conf", *self.flags], cwd=self.folder)
+        self.process = subprocess.Popen([find_server(None)[0], "redis.conf", *self.flags], cwd=self.folder)
         eventually(self.client.ping)
         return self
 

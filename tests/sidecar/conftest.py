@@ -7,6 +7,7 @@ import pytest
 from redis import Redis, RedisError
 
 from offerpilot.events import Keys
+from offerpilot.service.local_redis import find_server
 
 
 def wait_for(condition, seconds=40):
@@ -29,7 +30,7 @@ class Stream:
 
     def start(self):
         options = ["--port", "0", "--unixsocket", "socket", "--appendonly", "yes", "--logfile", "log"]
-        self.server = subprocess.Popen(["redis-server", *options], cwd=self.folder)
+        self.server = subprocess.Popen([find_server(None)[0], *options], cwd=self.folder)
         wait_for(self._answers)
 
     def _answers(self):

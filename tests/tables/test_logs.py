@@ -88,6 +88,14 @@ def test_init_recovers_the_real_campaign(shared):
         assert getattr(drafted, part) == getattr(written, part)
 
 
+def test_init_takes_the_dates_that_order_the_log_whatever_their_name():
+    days = [f"2026-03-{day:02}" for day in range(28, 0, -1)]
+    log = {"born": days[1::2] + days[::2], "Tag": days, "offer": ["a", "b"] * 14, "qty": [0, 0, 1, 2] * 7}
+    assert offerpilot.init(log).to_dict()["campaign"]["log"]["time"] == "Tag"
+    del log["Tag"]
+    assert any("oldest first" in check for check in offerpilot.init(log).checks)
+
+
 def test_init_finds_prices_and_leaves_outcomes_out(tmp_path):
     draw = np.random.default_rng(0)
     offer, seats = draw.integers(0, 2, 600), draw.integers(0, 3, 600)
