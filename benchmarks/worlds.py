@@ -1,6 +1,6 @@
 """The policy's promises and revenue in every world, with one set of defaults.
 
-    python -m benchmarks.worlds [promises] [drift] [losses] [caution]
+    python -m benchmarks.worlds [promises] [strain] [drift] [losses] [caution]
 
 The defaults were tuned on seeds from 100 up; these are not among them.
 """
@@ -36,6 +36,18 @@ def promises():
 
     markdown(
         ["World", "Revenue", "Windows breached", "Longest warm-up", "Ever under the floor"], map(row, WORLDS)
+    )
+
+
+def strain():
+    """The varied world under settings that make the window's floor harder to keep."""
+
+    def row(setting):
+        world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(**setting))
+        return [setting, f"{simulate(world, seeds=len(SEEDS)).settings[0].breached:.1%}"]
+
+    markdown(
+        ["Setting", "Windows breached"], map(row, ({"window": 50}, {"floor": 0.0172}, {"min_share": 0.25}))
     )
 
 
@@ -114,6 +126,6 @@ def caution():
 
 
 if __name__ == "__main__":
-    for study in (promises, drift, losses, caution):
+    for study in (promises, strain, drift, losses, caution):
         if study.__name__ in sys.argv[1:] or not sys.argv[1:]:
             study()
