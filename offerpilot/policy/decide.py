@@ -14,7 +14,6 @@ from offerpilot.policy.usage import Usage
 
 EXPLORATION = 0.01  # shared evenly by the offers left, so that a log can be evaluated later
 USAGE_MARGIN = 3  # decisions of notice before a deadline, so one ineligible session does not miss it
-REASONS = ("thompson", "guardrail", "escrow", "usage_floor", "repeat")
 
 
 class Session(NamedTuple):
@@ -28,7 +27,7 @@ class Session(NamedTuple):
 class Decision(NamedTuple):
     offer: int
     probabilities: list[float]  # the vector that `offer` was drawn from
-    reason: str  # the layer that settled it, one of REASONS
+    reason: str  # the layer that settled it: thompson, guardrail, escrow, usage_floor or repeat
     conversion: float  # predicted chance of a purchase
     quantity: float  # expected units sold, counting declines
     expected: int  # expected slack, in exact money
