@@ -84,11 +84,17 @@ def _in_order(values: np.ndarray) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
+def _on_calendar(times: np.ndarray) -> bool:
+    """Seconds since 1970, and not a count such as the 2 of "deal 2", which also reads as a time."""
+    return bool(times.min() > 1e7)
+
+
 def _dates_the_rows(column: Profile, sample: Table) -> bool:
     """Whether it holds the dates that the log is sorted by, which a date of birth or of travel is not."""
     if column.numbers is None and len(column.labels.levels) > 1:
         with contextlib.suppress(InputError):
-            return _in_order(sample.read(times=[column.name]).times[column.name])
+            times = sample.read(times=[column.name]).times[column.name]
+            return _in_order(times) and _on_calendar(times)
     return False
 
 
@@ -100,7 +106,7 @@ def _fits(role: str, column: Profile, sample: Table, roles: Mapping[str, str]) -
         return 0 < len(column.labels.levels) <= MAX_GUESSED_OFFERS and column.labels.codes.min() >= 0
     if role == "time":
         if values is not None:  # Not a duration, such as the time spent on a page.
-            return _in_order(values) or bool(values.min() > 1e7)
+            return _in_order(values) or _on_calendar(values)
         return all(re.search(r"\d", level) for level in column.labels.levels[:100])
     if values is None:
         return False

@@ -93,6 +93,7 @@ def test_init_takes_the_dates_that_order_the_log_whatever_their_name():
     log = {"born": days[1::2] + days[::2], "Tag": days, "offer": ["a", "b"] * 14, "qty": [0, 0, 1, 2] * 7}
     assert offerpilot.init(log).to_dict()["campaign"]["log"]["time"] == "Tag"
     del log["Tag"]
+    log["offer"] = ["deal 1"] * 14 + ["deal 2"] * 14
     assert any("oldest first" in check for check in offerpilot.init(log).checks)
 
 
