@@ -17,7 +17,7 @@ import pandas as pd
 import polars as pl
 
 from benchmarks.impact_scale import COVARIATES, members
-from benchmarks.measure import timed
+from benchmarks.measure import markdown, timed
 from offerpilot import impact
 
 Job = tuple[str, Callable[[], float], str, Callable[[], float]]
@@ -164,18 +164,17 @@ def match_jobs() -> Iterator[Job]:
             )
 
 
-def main(word: str = "") -> None:
-    warnings.simplefilter("ignore")
-    print("| Job | offerpilot | Peer | Its time | Speed-up | Effects |\n|---|---|---|---|---|---|")
+def rows(word: str) -> Iterator[list[str]]:
     for method, jobs in {"ab": ab_jobs, "did": did_jobs, "synth": synth_jobs, "match": match_jobs}.items():
         if not method.startswith(word.partition(",")[0]):
             continue
         for name, ours, peer, theirs in jobs():
             if name.startswith(word):
                 (own, effect), (other, answer) = timed(ours), timed(theirs)
-                times = f"{own * 1000:,.1f} ms | {peer} | {other * 1000:,.1f} ms | {other / own:,.1f}x"
-                print(f"| {name} | {times} | {effect:.5g}, {answer:.5g} |", flush=True)
+                times = f"{own * 1000:,.1f} ms", f"{peer}: {other * 1000:,.1f} ms", f"{other / own:,.1f}x"
+                yield [name, *times, f"{effect:.5g}, {answer:.5g}"]
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    warnings.simplefilter("ignore")
+    markdown(["Job", "offerpilot", "Peer", "Speed-up", "Effects"], rows("".join(sys.argv[1:])))

@@ -6,11 +6,12 @@ WORD picks the studies whose names hold it. With 1,000 runs, a true 95% reads 93
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from benchmarks.measure import markdown
 from offerpilot import impact
 from offerpilot.impact import sample
 from offerpilot.progress import progress
@@ -188,13 +189,16 @@ def studies() -> dict[str, tuple[str, Callable[[], Callable[[int], bool]]]]:
     }
 
 
-def main(runs: str = "1000", word: str = "") -> None:
-    print(f"| Study | Aim | Share of {int(runs):,} runs |\n|---|---|---|")
+def rows(runs: int, word: str) -> Iterator[list[str]]:
     for name, (aim, prepare) in studies().items():
         if word in name:
             with progress(name):
-                share = np.mean([*map(prepare(), range(int(runs)))])
-            print(f"| {name} | {aim} | {share:.1%} |", flush=True)
+                share = np.mean([*map(prepare(), range(runs))])
+            yield [name, aim, f"{share:.1%}"]
+
+
+def main(runs: str = "1000", word: str = "") -> None:
+    markdown(["Study", "Aim", f"Share of {int(runs):,} runs"], rows(int(runs), word))
 
 
 if __name__ == "__main__":
