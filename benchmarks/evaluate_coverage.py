@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import markdown
 from offerpilot.offline_eval.evaluation import judge
-from offerpilot.offline_eval.simulation.world import HISTORY
-from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.offline_eval.study import Study
 from offerpilot.parallel import map_tasks
+from offerpilot.simulation.world import HISTORY
+from offerpilot.simulation.worlds import WORLDS
 
 PAST, LIVE = 7_000, 3_000
 COLUMNS = (

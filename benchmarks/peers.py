@@ -14,11 +14,11 @@ from benchmarks.rivals import Article, LinTS, Trial, Vowpal, safe_rule
 from benchmarks.worlds import DELAY, SEEDS, SESSIONS
 from offerpilot.logs import read_log
 from offerpilot.models.training import no_history
-from offerpilot.offline_eval.simulation.audit import audit
-from offerpilot.offline_eval.simulation.oracle import oracle
-from offerpilot.offline_eval.simulation.play import Bandit, play
-from offerpilot.offline_eval.simulation.simulate import trained
-from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.simulation.audit import audit
+from offerpilot.simulation.oracle import oracle
+from offerpilot.simulation.play import Bandit, play
+from offerpilot.simulation.simulate import trained
+from offerpilot.simulation.worlds import WORLDS
 
 TUNING_SEEDS = range(100, 103)
 MORE_SEEDS = range(10, 60)

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from offerpilot.offline_eval.simulation.play import Bandit
+from offerpilot.simulation.play import Bandit
 
 
 class Trial:

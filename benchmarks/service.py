@@ -26,10 +26,10 @@ import offerpilot
 from benchmarks.measure import STOREFRONT, markdown
 from benchmarks.service_load import Load, Traffic, drive
 from offerpilot.campaign import Campaign, parse_campaign
-from offerpilot.connection import connect
-from offerpilot.events import Keys
-from offerpilot.service.children import Child
-from offerpilot.service.local_redis import redis_at
+from offerpilot.ledger.connection import connect
+from offerpilot.ledger.events import Keys
+from offerpilot.service.runtime.embedded_redis import redis_at
+from offerpilot.service.runtime.supervisor import Child
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
 ROUNDS = 5

@@ -12,12 +12,12 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks.measure import markdown
-from offerpilot.offline_eval.simulation.audit import audit
-from offerpilot.offline_eval.simulation.oracle import oracle
-from offerpilot.offline_eval.simulation.play import Bandit, play
-from offerpilot.offline_eval.simulation.simulate import simulate, trained
-from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.policy.scoring import DRAWS, Scorer
+from offerpilot.simulation.audit import audit
+from offerpilot.simulation.oracle import oracle
+from offerpilot.simulation.play import Bandit, play
+from offerpilot.simulation.simulate import simulate, trained
+from offerpilot.simulation.worlds import WORLDS
 
 SEEDS = range(10)
 SESSIONS, DELAY = 30_000, 50

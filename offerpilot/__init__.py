@@ -6,33 +6,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offerpilot import impact as impact
     from offerpilot.campaign import load_campaign as load_campaign
-    from offerpilot.drafting.draft import init as init
+    from offerpilot.campaign.draft.draft import init as init
     from offerpilot.errors import InputError as InputError
     from offerpilot.models.bundle import load_model as load_model
     from offerpilot.models.training import train as train
     from offerpilot.offline_eval.evaluation import evaluate as evaluate
-    from offerpilot.offline_eval.sidecar.loop import run_sidecar as run_sidecar
-    from offerpilot.offline_eval.simulation.simulate import sample_log as sample_log
-    from offerpilot.offline_eval.simulation.simulate import simulate as simulate
     from offerpilot.offline_eval.sweeps import sweep as sweep
     from offerpilot.service.admin import publish as publish
     from offerpilot.service.admin import rollback as rollback
     from offerpilot.service.admin import rollout as rollout
-    from offerpilot.service.server import serve as serve
+    from offerpilot.service.runtime.server import serve as serve
+    from offerpilot.sidecar.loop import run_sidecar as run_sidecar
+    from offerpilot.simulation.simulate import sample_log as sample_log
+    from offerpilot.simulation.simulate import simulate as simulate
 
 # Loaded on first use, so that `--help` and a serving worker pay only for what they run.
 _HOMES = {
-    "serve": "offerpilot.service.server",
+    "serve": "offerpilot.service.runtime.server",
     "rollout": "offerpilot.service.admin",
     "publish": "offerpilot.service.admin",
     "rollback": "offerpilot.service.admin",
     "evaluate": "offerpilot.offline_eval.evaluation",
     "sweep": "offerpilot.offline_eval.sweeps",
-    "simulate": "offerpilot.offline_eval.simulation.simulate",
-    "sample_log": "offerpilot.offline_eval.simulation.simulate",
+    "simulate": "offerpilot.simulation.simulate",
+    "sample_log": "offerpilot.simulation.simulate",
     "train": "offerpilot.models.training",
-    "init": "offerpilot.drafting.draft",
-    "run_sidecar": "offerpilot.offline_eval.sidecar.loop",
+    "init": "offerpilot.campaign.draft.draft",
+    "run_sidecar": "offerpilot.sidecar.loop",
     "load_model": "offerpilot.models.bundle",
     "load_campaign": "offerpilot.campaign",
     "InputError": "offerpilot.errors",

@@ -11,11 +11,11 @@ import orjson
 
 from offerpilot.errors import InputError
 from offerpilot.models.training import train
-from offerpilot.offline_eval.simulation.simulate import check_counts
-from offerpilot.offline_eval.simulation.world import Population
-from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.progress import progress
-from offerpilot.service.server import serve
+from offerpilot.service.runtime.server import serve
+from offerpilot.simulation.simulate import check_counts
+from offerpilot.simulation.world import Population
+from offerpilot.simulation.worlds import WORLDS
 from offerpilot.text import format_table, number
 
 DELAY = 20  # check-ins until a passenger answers

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from offerpilot import InputError, load_campaign
-from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.simulation.worlds import WORLDS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

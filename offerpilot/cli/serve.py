@@ -72,7 +72,7 @@ def _place(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _serve(args: argparse.Namespace) -> None:
-    from offerpilot.service.server import run
+    from offerpilot.service.runtime.server import run
 
     run(args.model_dir, args.host, args.port, args.workers, start_at=args.start_at, **_place(args))
 

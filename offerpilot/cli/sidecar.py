@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
         # From another thread, since the handler may interrupt a wait that holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
-    from offerpilot.offline_eval.sidecar.loop import run_sidecar
+    from offerpilot.sidecar.loop import run_sidecar
 
     run_sidecar(
         args.model,

@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> Any:
-    from offerpilot.offline_eval.simulation.simulate import find_world, sample_log, simulate
+    from offerpilot.simulation.simulate import find_world, sample_log, simulate
     from offerpilot.tables import write_table
 
     world = find_world(args.world, args.model, args.log)

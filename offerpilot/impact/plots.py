@@ -12,7 +12,7 @@ from offerpilot.impact.local_fit import Limit, Side
 from offerpilot.impact.pairing import Pairing, Points
 from offerpilot.impact.panel import Panel
 from offerpilot.impact.result import Result, Rows
-from offerpilot.report import COLOURS, new_figure
+from offerpilot.reports.page import COLOURS, new_figure
 
 Figures: TypeAlias = Iterator[tuple[str, Figure]]
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], COLOURS[-1]

@@ -84,7 +84,7 @@ class Result(Estimate):
     def report(self, path: str | PathLike[str]) -> None:
         """Write the result and the method's plots as one HTML page."""
         from offerpilot.impact.plots import figures
-        from offerpilot.report import Section, write_report
+        from offerpilot.reports.page import Section, write_report
 
         require(
             Path(path).suffix.lower() in (".html", ".htm"),

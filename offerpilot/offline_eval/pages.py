@@ -11,7 +11,7 @@ from offerpilot.offline_eval.findings import Evaluation
 from offerpilot.offline_eval.intervals import Estimate, Z
 from offerpilot.offline_eval.sweeps import Sweep
 from offerpilot.offline_eval.tally import Sample
-from offerpilot.report import COLOURS, Section, new_figure, write_report
+from offerpilot.reports.page import COLOURS, Section, new_figure, write_report
 
 POLICY, REPLAY, FLOOR, LOG = COLOURS[0], COLOURS[1], COLOURS[3], COLOURS[7]
 CALIBRATION_BINS = 10

@@ -11,12 +11,12 @@ import orjson
 from redis import Redis, RedisError
 
 from offerpilot.campaign import Campaign, Features, parse_campaign
-from offerpilot.connection import connect
 from offerpilot.errors import InputError
-from offerpilot.events import Keys
-from offerpilot.service.local_redis import default_data_dir, redis_at
+from offerpilot.ledger.connection import connect
+from offerpilot.ledger.events import Keys
+from offerpilot.ledger.store import script
+from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
 from offerpilot.service.settings import Rollout, Settings
-from offerpilot.service.store import script
 
 if TYPE_CHECKING:
     from offerpilot.models.model import Model

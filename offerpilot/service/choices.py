@@ -10,12 +10,12 @@ import numpy as np
 import orjson
 
 from offerpilot.campaign import Campaign
-from offerpilot.events import Arm, DecisionEvent
 from offerpilot.labels import label
+from offerpilot.ledger.events import Arm, DecisionEvent
 from offerpilot.models.model import Model
 from offerpilot.policy.decide import Decision, Session
+from offerpilot.service.api.schemas import Offer, Refusal
 from offerpilot.service.ledger import Booking, Entry, Ledger
-from offerpilot.service.schemas import Offer, Refusal
 from offerpilot.service.settings import Settings
 
 

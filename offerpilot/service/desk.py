@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from offerpilot.ledger.store import StorageError, within
 from offerpilot.service import choices
+from offerpilot.service.api.metrics import Meters
+from offerpilot.service.api.schemas import Offer, Receipt, Refusal, Schemas
 from offerpilot.service.backlog import Backlog
 from offerpilot.service.choices import Visit
 from offerpilot.service.ledger import Booking, Ledger, Report
-from offerpilot.service.metrics import Meters
-from offerpilot.service.schemas import Offer, Receipt, Refusal, Schemas
-from offerpilot.service.store import StorageError, within
 
 BATCH = 32
 MAX_WAITING = 2_048

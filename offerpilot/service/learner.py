@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from offerpilot.campaign import Campaign
+from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.models import bundle
 from offerpilot.models.layer import STEP, Beliefs
 from offerpilot.models.model import Model
 from offerpilot.policy.risk import Steering
 from offerpilot.service.ledger import Ledger, read_steering
 from offerpilot.service.status import record_history
-from offerpilot.service.store import StorageError, Store, within
 
 # A round holds up Redis, so under traffic they are frequent and small, and lessons gather over several.
 IDLE_SECONDS, BUSY_SECONDS, LESSON_SECONDS = 0.1, 0.005, 0.2

@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 
 from offerpilot.campaign import Campaign
+from offerpilot.ledger.store import CampaignLost, StorageError, Store, within
 from offerpilot.models import bundle
 from offerpilot.models.layer import Beliefs
 from offerpilot.models.model import Model
@@ -15,7 +16,6 @@ from offerpilot.policy.decide import Policy
 from offerpilot.policy.risk import Steering
 from offerpilot.policy.usage import Usage
 from offerpilot.service.settings import Settings
-from offerpilot.service.store import CampaignLost, StorageError, Store, within
 
 LAG_MEMORY = 0.98  # the most foreign decisions seen between two snapshots fades by this much per commit
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import orjson
 from pydantic import BaseModel, ConfigDict
 
-from offerpilot import events
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
+from offerpilot.ledger import events
 from offerpilot.policy.usage import opening_window
 
 if TYPE_CHECKING:

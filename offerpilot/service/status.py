@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 
 from offerpilot.campaign import Campaign
+from offerpilot.ledger.store import Store, within
 from offerpilot.policy.risk import penalty
 from offerpilot.service.ledger import read_books, read_steering
 from offerpilot.service.settings import Settings
-from offerpilot.service.store import Store, within
 
 TIMEOUT_SECONDS = 2.0
 HISTORY_POINTS = 900

@@ -12,7 +12,7 @@ import httpx
 import yaml
 
 import offerpilot
-from offerpilot.service.local_redis import redis_at
+from offerpilot.service.runtime.embedded_redis import redis_at
 from tests.deploy.conftest import KEY, ROOT, run, tool
 from tests.sidecar.conftest import wait_for
 

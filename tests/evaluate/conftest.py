@@ -1,7 +1,7 @@
 import pytest
 
 import offerpilot
-from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.simulation.worlds import WORLDS
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,8 @@ import pytest
 from offerpilot import evaluate, sample_log
 from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.replay import BATCH, Replay, real_lessons, replay
-from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.offline_eval.study import Study
+from offerpilot.simulation.worlds import WORLDS
 from tests.evaluate.logs import SKEWED, plain_campaign, plain_log
 
 

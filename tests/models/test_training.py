@@ -9,7 +9,7 @@ import offerpilot
 from offerpilot import InputError, load_campaign, load_model, sample_log, train
 from offerpilot.cli import main
 from offerpilot.logs import read_log
-from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.simulation.worlds import WORLDS
 
 POINTS = WORLDS["points"].campaign
 

@@ -9,8 +9,8 @@ import offerpilot
 from offerpilot.campaign import parse_campaign
 from offerpilot.models.bundle import fingerprint, save_model
 from offerpilot.service.admin import join
-from offerpilot.service.app import create_app
-from offerpilot.service.local_redis import redis_at
+from offerpilot.service.api.app import create_app
+from offerpilot.service.runtime.embedded_redis import redis_at
 from tests.service.support import POINTS, Replica
 
 numbers = count()

@@ -19,9 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis, RedisError
 
 import offerpilot
-from offerpilot.connection import connect
-from offerpilot.events import Keys, read_event
-from offerpilot.service.local_redis import find_server
+from offerpilot.ledger.connection import connect
+from offerpilot.ledger.events import Keys, read_event
+from offerpilot.service.runtime.embedded_redis import find_server
 
 POINTS = Path(__file__).parents[2] / "examples" / "points.toml"
 PRICES = {"off40": Fraction("0.018"), "off45": Fraction("0.0165"), "off50": Fraction("0.015")}

@@ -14,21 +14,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import offerpilot
-from offerpilot.connection import connect
-from offerpilot.events import read_event
+from offerpilot.ledger.connection import connect
+from offerpilot.ledger.events import read_event
+from offerpilot.ledger.store import Store, within
 from offerpilot.models import bundle
 from offerpilot.models.layer import Beliefs
 from offerpilot.policy import decide
 from offerpilot.service import choices
 from offerpilot.service import desk as desk_module
 from offerpilot.service.admin import join
+from offerpilot.service.api.metrics import Meters
+from offerpilot.service.api.schemas import Refusal
 from offerpilot.service.desk import Desk
 from offerpilot.service.learner import Learner
 from offerpilot.service.ledger import Ledger
-from offerpilot.service.metrics import Meters
-from offerpilot.service.schemas import Refusal
 from offerpilot.service.status import read_status
-from offerpilot.service.store import Store, within
 from tests.service.support import CONTEXT, FLOOR, FUNDED, PATIENT, PRICES
 
 

@@ -6,8 +6,8 @@ import orjson
 import pytest
 from redis import Redis, RedisError
 
-from offerpilot.events import Keys
-from offerpilot.service.local_redis import find_server
+from offerpilot.ledger.events import Keys
+from offerpilot.service.runtime.embedded_redis import find_server
 
 
 def wait_for(condition, seconds=40):

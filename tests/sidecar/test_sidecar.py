@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from offerpilot.archive import event_files
 from offerpilot.archive.store import EventStore, read_events
 from offerpilot.errors import InputError
-from offerpilot.offline_eval.sidecar.archiver import Archiver
+from offerpilot.sidecar.archiver import Archiver
 from offerpilot.tables import open_table
 from tests.sidecar.conftest import wait_for
 from tests.sidecar.events import CAMPAIGN, TOML, decision, outcome, stamped

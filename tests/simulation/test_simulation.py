@@ -7,11 +7,11 @@ from scipy.optimize import linprog
 
 from offerpilot import InputError, sample_log, simulate, train
 from offerpilot.cli import main
-from offerpilot.offline_eval.simulation.audit import audit
-from offerpilot.offline_eval.simulation.oracle import oracle
-from offerpilot.offline_eval.simulation.play import Bandit, play
-from offerpilot.offline_eval.simulation.simulate import trained
-from offerpilot.offline_eval.simulation.worlds import WORLDS
+from offerpilot.simulation.audit import audit
+from offerpilot.simulation.oracle import oracle
+from offerpilot.simulation.play import Bandit, play
+from offerpilot.simulation.simulate import trained
+from offerpilot.simulation.worlds import WORLDS
 
 
 @pytest.mark.parametrize("name", ["varied", "routes"])

@@ -6,7 +6,7 @@ import pytest
 
 from offerpilot import progress
 from offerpilot.files import atomic_write, remove_drafts
-from offerpilot.report import Section, new_figure, write_report
+from offerpilot.reports.page import Section, new_figure, write_report
 from offerpilot.text import format_table, number
 
 

@@ -10,9 +10,9 @@ from redis.exceptions import OutOfMemoryError
 
 from offerpilot.archive.store import EventStore, position
 from offerpilot.campaign import Campaign
-from offerpilot.connection import connect
 from offerpilot.errors import InputError
-from offerpilot.events import Keys, read_event
+from offerpilot.ledger.connection import connect
+from offerpilot.ledger.events import Keys, read_event
 
 BATCH_EVENTS = 20_000
 PAGE_EVENTS = 1_000  # Redis serves nothing else while it builds a reply.

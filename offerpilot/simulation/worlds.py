@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri, softmax
 
 from offerpilot.campaign import Campaign, parse_campaign
-from offerpilot.offline_eval.simulation.world import Contexts, World
+from offerpilot.simulation.world import Contexts, World
 
 LOG = {
     "session": "session_id",

@@ -11,8 +11,8 @@ from redis import exceptions
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 
-from offerpilot.connection import primary_url
-from offerpilot.events import Keys
+from offerpilot.ledger.connection import primary_url
+from offerpilot.ledger.events import Keys
 
 # Each script's flags and the files it is made of. Without flags, a full server refuses a script up
 # front; upkeep and publishing must still run then, since they free memory or switch the bandit off.

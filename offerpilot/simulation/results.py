@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from offerpilot.campaign import Campaign
-from offerpilot.offline_eval.simulation.audit import Audit
+from offerpilot.simulation.audit import Audit
 from offerpilot.text import format_table, number
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Simulation:
 
     def figure(self) -> "Figure":
         """Revenue against `window_risk`, each point marked with the share of windows really breached."""
-        from offerpilot.report import new_figure
+        from offerpilot.reports.page import new_figure
 
         figure, axes = new_figure()
         settings = self.settings
@@ -125,7 +125,7 @@ class Simulation:
         return figure
 
     def report(self, path: str | PathLike[str]) -> None:
-        from offerpilot.report import Section, write_report
+        from offerpilot.reports.page import Section, write_report
 
         reading = "The oracle knows every customer's response and holds the floors only on average."
         sections = [

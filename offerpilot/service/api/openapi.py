@@ -6,9 +6,9 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
+from offerpilot.service.api.gate import OPEN_PATHS
+from offerpilot.service.api.schemas import Offer, Problem, Receipt
 from offerpilot.service.desk import Desk
-from offerpilot.service.gate import OPEN_PATHS
-from offerpilot.service.schemas import Offer, Problem, Receipt
 
 COMMON = {
     400: "The body did not arrive whole",

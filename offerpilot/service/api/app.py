@@ -16,14 +16,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
 
+from offerpilot.ledger.store import StorageError, Store, within
+from offerpilot.service.api.gate import Gate
+from offerpilot.service.api.metrics import Meters
+from offerpilot.service.api.openapi import document
 from offerpilot.service.desk import Desk
-from offerpilot.service.gate import Gate
 from offerpilot.service.learner import Learner
 from offerpilot.service.ledger import Ledger
-from offerpilot.service.metrics import Meters
-from offerpilot.service.openapi import document
 from offerpilot.service.status import read_history, read_status
-from offerpilot.service.store import StorageError, Store, within
 
 START_SECONDS = 10.0
 log = logging.getLogger("offerpilot")

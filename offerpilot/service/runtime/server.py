@@ -16,8 +16,8 @@ from typing import Any
 
 from offerpilot.errors import InputError
 from offerpilot.service.admin import Folder, join
-from offerpilot.service.children import Child
-from offerpilot.service.local_redis import default_data_dir, redis_at
+from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
+from offerpilot.service.runtime.supervisor import Child
 
 KEY_VARIABLE = "OFFERPILOT_API_KEY"
 DRAIN_SECONDS = 10
@@ -163,7 +163,7 @@ def _worker(*arguments: Any) -> Any:
     _travel_light()
     from threadpoolctl import threadpool_limits
 
-    from offerpilot.service.app import create_app
+    from offerpilot.service.api.app import create_app
 
     threadpool_limits(1)
     # Requests make many short-lived objects and no cycles.

@@ -18,11 +18,11 @@ from urllib.parse import quote
 import orjson
 from redis import RedisError
 
-from offerpilot.connection import connect
 from offerpilot.errors import InputError
 from offerpilot.files import atomic_write
+from offerpilot.ledger.connection import connect
 from offerpilot.progress import progress
-from offerpilot.service.children import Child
+from offerpilot.service.runtime.supervisor import Child
 
 FORMAT = 1
 LOCK_SECONDS = 5.0  # the Redis of a killed server takes a moment to stop

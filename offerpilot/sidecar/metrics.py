@@ -9,7 +9,7 @@ import orjson
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from offerpilot.offline_eval.sidecar.jobs import EVALUATION, EVALUATION_FORMAT, Job
+from offerpilot.sidecar.jobs import EVALUATION, EVALUATION_FORMAT, Job
 
 BOUNDS = ("value", "low", "high")
 HELP = {

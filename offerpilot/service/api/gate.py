@@ -14,7 +14,7 @@ import orjson
 from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
-from offerpilot.service.schemas import Refusal
+from offerpilot.service.api.schemas import Refusal
 
 MAX_BODY_BYTES = 256 * 1024
 OPEN_PATHS = ("/healthz", "/readyz")

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from offerpilot.offline_eval.simulation.world import Population
+from offerpilot.simulation.world import Population
 
 
 def oracle(population: Population) -> float:

@@ -13,14 +13,14 @@ from offerpilot.models.bundle import load_model
 from offerpilot.models.fitting import fit
 from offerpilot.models.model import Model
 from offerpilot.models.training import no_history
-from offerpilot.offline_eval.simulation.audit import audit, breach_rate
-from offerpilot.offline_eval.simulation.fitted import fitted_world
-from offerpilot.offline_eval.simulation.oracle import oracle
-from offerpilot.offline_eval.simulation.play import Bandit, play
-from offerpilot.offline_eval.simulation.results import Run, Simulation
-from offerpilot.offline_eval.simulation.world import World
-from offerpilot.offline_eval.simulation.worlds import WORLDS
 from offerpilot.progress import progress
+from offerpilot.simulation.audit import audit, breach_rate
+from offerpilot.simulation.fitted import fitted_world
+from offerpilot.simulation.oracle import oracle
+from offerpilot.simulation.play import Bandit, play
+from offerpilot.simulation.results import Run, Simulation
+from offerpilot.simulation.world import World
+from offerpilot.simulation.worlds import WORLDS
 from offerpilot.tables import Source
 
 MAX_SESSIONS = 5_000_000

@@ -8,7 +8,7 @@ import numpy as np
 from offerpilot.logs import read_log
 from offerpilot.models.model import Model
 from offerpilot.offline_eval.agent import Agent
-from offerpilot.offline_eval.simulation.world import Population
+from offerpilot.simulation.world import Population
 
 MAX_BATCH = 32
 CHUNK = 4_096  # sessions scored at a time

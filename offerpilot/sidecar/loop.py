@@ -16,10 +16,10 @@ from offerpilot.archive import is_archive
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
 from offerpilot.files import remove_drafts
-from offerpilot.offline_eval.sidecar.archiver import BATCH_EVENTS, Archiver
-from offerpilot.offline_eval.sidecar.jobs import Job, campaign_of
-from offerpilot.offline_eval.sidecar.metrics import SidecarMetrics
 from offerpilot.progress import progress
+from offerpilot.sidecar.archiver import BATCH_EVENTS, Archiver
+from offerpilot.sidecar.jobs import Job, campaign_of
+from offerpilot.sidecar.metrics import SidecarMetrics
 
 FLUSH_SECONDS = 1.0
 EXPORT_SECONDS = 60.0

@@ -4,8 +4,8 @@ import numpy as np
 
 from offerpilot.logs import Log
 from offerpilot.models.model import BANDS, Model
-from offerpilot.offline_eval.simulation.play import CHUNK
-from offerpilot.offline_eval.simulation.world import ROW, Contexts, World
+from offerpilot.simulation.play import CHUNK
+from offerpilot.simulation.world import ROW, Contexts, World
 
 MAX_ROWS = 100_000
 

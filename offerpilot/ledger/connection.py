@@ -18,7 +18,7 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from offerpilot.errors import InputError
-from offerpilot.events import Keys
+from offerpilot.ledger.events import Keys
 
 LOOKUP_SECONDS = 0.5
 

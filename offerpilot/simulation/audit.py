@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offerpilot.offline_eval.simulation.world import Population
 from offerpilot.policy.risk import window_sums
+from offerpilot.simulation.world import Population
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The books: accounts and windows, in memory or in Redis."""

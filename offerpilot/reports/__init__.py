@@ -1,0 +1,1 @@
+"""What results share: their methods, their page and their plots."""

@@ -1,0 +1,1 @@
+"""Processes: the server, its supervisor and its embedded Redis."""
