@@ -4,31 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from offerpilot.impact.differences import did as did
-    from offerpilot.impact.discontinuity import rd as rd
-    from offerpilot.impact.experiment import ab as ab
-    from offerpilot.impact.matching import match as match
-    from offerpilot.impact.planning import power as power
-    from offerpilot.impact.ramp import rollout as rollout
-    from offerpilot.impact.result import Result as Result
+    from offerpilot.impact.common.result import Result as Result
+    from offerpilot.impact.discontinuity.rd import rd as rd
+    from offerpilot.impact.experiments.ab import ab as ab
+    from offerpilot.impact.experiments.power import power as power
+    from offerpilot.impact.experiments.rollout import rollout as rollout
+    from offerpilot.impact.matching.match import match as match
+    from offerpilot.impact.net_value import value as value
+    from offerpilot.impact.panels.did import did as did
+    from offerpilot.impact.panels.synth import synth as synth
     from offerpilot.impact.samples import sample as sample
-    from offerpilot.impact.synthetic import synth as synth
-    from offerpilot.impact.targeting import uplift as uplift
-    from offerpilot.impact.worth import value as value
+    from offerpilot.impact.targeting.uplift import uplift as uplift
 
 # Loaded on first use, so that one method does not pay for another's libraries.
 _HOMES = {
-    "ab": "experiment",
-    "did": "differences",
-    "match": "matching",
-    "power": "planning",
-    "rd": "discontinuity",
-    "Result": "result",
-    "rollout": "ramp",
+    "ab": "experiments.ab",
+    "did": "panels.did",
+    "match": "matching.match",
+    "power": "experiments.power",
+    "rd": "discontinuity.rd",
+    "Result": "common.result",
+    "rollout": "experiments.rollout",
     "sample": "samples",
-    "synth": "synthetic",
-    "uplift": "targeting",
-    "value": "worth",
+    "synth": "panels.synth",
+    "uplift": "targeting.uplift",
+    "value": "net_value",
 }
 __all__ = list(_HOMES)
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import expit
 
-from offerpilot.impact.columns import one_of, require
+from offerpilot.impact.common.columns import one_of, require
 
 Data: TypeAlias = dict[str, np.ndarray]
 MAX_SIZE = 20_000_000

@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from offerpilot import InputError
-from offerpilot.impact import match, pairing, sample
+from offerpilot.impact import match, sample
+from offerpilot.impact.matching import pairing
 
 TRAINING = {
     "treatment": "treat",

@@ -1,0 +1,1 @@
+"""What the methods share: reading columns, inference and the result."""

@@ -1,0 +1,1 @@
+"""Treatment given at a threshold."""

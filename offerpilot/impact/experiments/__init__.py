@@ -1,0 +1,1 @@
+"""Randomised tests: planning them, and reading them."""

@@ -1,0 +1,1 @@
+"""Treatment that members chose for themselves."""

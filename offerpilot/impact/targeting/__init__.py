@@ -1,0 +1,1 @@
+"""Uplift models: who responds to a treatment."""
