@@ -1,8 +1,11 @@
 """Figures and tables for people to read."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise, takewhile
 from numbers import Integral, Real
+from operator import eq
 
 
 def number(x: float | None) -> str:
@@ -34,3 +37,25 @@ def format_table(rows: Iterable[Sequence[object]]) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def short_names(names: Sequence[object], width: int = 36) -> list[str]:
+    """Names cut to about `width` letters, keeping the part of each that tells it from the others."""
+    whole = [cell(name) for name in names]
+    ordered = sorted(set(whole))
+    # A name parts from all the others where it parts from its neighbours in order.
+    forks: dict[str, set[int]] = {name: set() for name in ordered}
+    for pair in pairwise(ordered):
+        for name in pair:
+            forks[name].add(sum(takewhile(bool, map(eq, *pair))))
+
+    def shorten(name: str) -> str:
+        reach = width // 6
+        kept = {*range(width // 3), *range(len(name) - width // 3, len(name))}
+        kept.update(at for fork in forks[name] for at in range(fork - reach, fork + reach))
+        runs = groupby(range(len(name)), kept.__contains__)
+        return "".join("".join(name[at] for at in run) if keep else "…" for keep, run in runs)
+
+    short = {name: name if len(name) <= width else shorten(name) for name in ordered}
+    counts = Counter(short.values())
+    return [short[name] if counts[short[name]] == 1 else name for name in whole]

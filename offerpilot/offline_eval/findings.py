@@ -1,7 +1,6 @@
 """What `evaluate` returns."""
 
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from os import PathLike
 from textwrap import fill
 from typing import Any
 
@@ -12,6 +11,7 @@ from offerpilot.offline_eval.intervals import Estimate
 from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.tally import Sample
 from offerpilot.offline_eval.verdict import spell
+from offerpilot.reports import Page, Result
 from offerpilot.text import cell, format_table, number
 
 Rows = list[list[object]]
@@ -52,7 +52,7 @@ class Charts:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Result):
     """Values are revenue per session, and intervals are 95%."""
 
     campaign: str
@@ -83,11 +83,11 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         return {f.name: _plain(getattr(self, f.name)) for f in fields(self) if f.repr}
 
-    def write_report(self, path: str | PathLike[str]) -> None:
+    def page(self) -> Page:
         """Write one self-contained HTML page."""
-        from offerpilot.offline_eval.pages import write_evaluation  # Plotting is slow to import.
+        from offerpilot.offline_eval.pages import evaluation_page  # Plotting is slow to import.
 
-        write_evaluation(self, path)
+        return evaluation_page(self)
 
     def __str__(self) -> str:
         prose = [self.scope(), f"Verdict: {self.verdict}. {self.explanation}"]

@@ -1,7 +1,6 @@
 """The HTML reports of an evaluation and of a sweep."""
 
 from collections.abc import Sequence
-from os import PathLike
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,14 +10,15 @@ from offerpilot.offline_eval.findings import Evaluation
 from offerpilot.offline_eval.intervals import Estimate, Z
 from offerpilot.offline_eval.sweeps import Sweep
 from offerpilot.offline_eval.tally import Sample
-from offerpilot.reports.page import COLOURS, Section, new_figure, write_report
+from offerpilot.reports import Page, Section
+from offerpilot.reports.plots import COLOURS, new_figure
 
 POLICY, REPLAY, FLOOR, LOG = COLOURS[0], COLOURS[1], COLOURS[3], COLOURS[7]
 CALIBRATION_BINS = 10
 LABEL_LENGTH = 40
 
 
-def write_evaluation(result: Evaluation, path: str | PathLike[str]) -> None:
+def evaluation_page(result: Evaluation) -> Page:
     names, estimates, _ = zip(*result.lines(), strict=True)
     drift = [
         [name.replace("_", " ").capitalize(), stretch.sessions, stretch.revenue, f"{stretch.conversion:.1%}"]
@@ -32,36 +32,38 @@ def write_evaluation(result: Evaluation, path: str | PathLike[str]) -> None:
             "Estimates",
             f"Each has its 95% interval. {result.about_fixed()}\n\n{result.about_replay()}",
             result.estimate_rows(),
-            _intervals(names, estimates, result.baseline.value),
+            lambda: _intervals(names, estimates, result.baseline.value),
         ),
-        Section("PPP over time", result.about_floor(), figure=_ppp(result)),
-        Section("Offer mix", table=result.offer_rows(), figure=_mix(result)),
+        Section("PPP over time", result.about_floor(), figure=lambda: _ppp(result)),
+        Section("Offer mix", table=result.offer_rows(), figure=lambda: _mix(result)),
         Section(
             "Calibration",
             "The evaluator's chance of a purchase against what happened, for sessions that it was not fitted "
             "on, in groups of equal size. A sound model keeps to the diagonal.",
-            figure=_calibration(result.charts.sample),
+            figure=lambda: _calibration(result.charts.sample),
         ),
         Section(
             "Overlap",
             "A weight is the policy's chance of the logged offer over the log's. Where few sessions stand "
             "for many of the policy's decisions, the estimates hang on those few.",
             result.diagnostic_rows(),
-            _overlap(result.charts.sample),
+            lambda: _overlap(result.charts.sample),
         ),
         Section(
             "Drift", table=[["Part of the log", "sessions", "revenue per session", "conversion"], *drift]
         ),
     ]
-    write_report(path, f"Evaluation of {result.policy} on {result.campaign}", sections)
+    return Page(f"Evaluation of {result.policy} on {result.campaign}", result.explanation, sections=sections)
 
 
-def write_sweep(result: Sweep, path: str | PathLike[str]) -> None:
+def sweep_page(result: Sweep) -> Page:
     runs = result.settings
     figure = _intervals([run.setting for run in runs], [run.revenue for run in runs], result.baseline)
     revenue, violations = result.tables()
-    sections = [Section(*revenue, figure), Section(*violations)]
-    write_report(path, f"Sensitivity of the bandit on {result.campaign}", sections)
+    sections = [Section(*revenue, lambda: figure), Section(*violations)]
+    return Page(
+        f"Sensitivity of the bandit on {result.campaign}", "Each setting, replayed.", sections=sections
+    )
 
 
 def _intervals(names: Sequence[str], estimates: Sequence[Estimate], baseline: float) -> Figure:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
-from os import PathLike
 from textwrap import fill
 from typing import Any
 
@@ -24,6 +23,7 @@ from offerpilot.offline_eval.study import Study, check_seed
 from offerpilot.offline_eval.verdict import verdict
 from offerpilot.parallel import map_tasks
 from offerpilot.progress import progress
+from offerpilot.reports import Page, Result
 from offerpilot.tables import Source
 from offerpilot.text import cell, format_table, number
 
@@ -52,7 +52,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Sweep(Result):
     campaign: str
     sessions: int
     baseline: float
@@ -61,11 +61,11 @@ class Sweep:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def write_report(self, path: str | PathLike[str]) -> None:
+    def page(self) -> Page:
         """Write one self-contained HTML page."""
-        from offerpilot.offline_eval.pages import write_sweep  # Plotting is slow to import.
+        from offerpilot.offline_eval.pages import sweep_page  # Plotting is slow to import.
 
-        write_sweep(self, path)
+        return sweep_page(self)
 
     def tables(self) -> list[tuple[str, str, Rows]]:
         """A heading, a note and rows for each table."""

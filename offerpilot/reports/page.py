@@ -1,67 +1,94 @@
-"""The frame of every HTML report: one page that needs no other file."""
+"""What a result has to say, in the order that its reader wants it. Text and HTML both come from this."""
 
-import io
-import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from os import PathLike
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import matplotlib
-from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.text import Text
-from matplotlib.ticker import LogFormatter
+from offerpilot.text import cell, format_table
 
-from offerpilot.files import atomic_write
-from offerpilot.text import cell
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-COLOURS = ("#1f6fb2", "#d9730d", "#2a9168", "#c2403d", "#7d5bb5", "#8a6a4f", "#c95fa0", "#5f6b76")
+PRINTED_ROWS = 30
+PRINTED_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Check:
+    """A test of what a method assumes. `passed` is None where the data cannot tell."""
+
+    name: str
+    passed: bool | None
+    text: str
+
+    @property
+    def state(self) -> str:
+        return "not tested" if self.passed is None else "passed" if self.passed else "FAILED"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.state}. {self.text}"
 
 
 @dataclass(frozen=True)
 class Section:
-    """Blank lines in `text` separate paragraphs. The first row of `table` is its header."""
+    """A heading over any of text, a plot and a table.
+
+    Blank lines in `text` separate paragraphs. The first row of `table` is its header, its first `keys`
+    columns name a row and stay in view, and `highlight` picks rows, from 0 under the header. `figure` is
+    called only for a report, so printing draws nothing. Printing leaves out a section with no table, and
+    one that is not `printed`.
+    """
 
     heading: str
     text: str = ""
     table: Sequence[Sequence[object]] | None = None
-    figure: Figure | None = None
+    figure: "Callable[[], Figure] | None" = None
+    keys: int = 1
+    highlight: Collection[int] = ()
+    printed: bool = True
 
 
-def new_figure() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
-    axes = figure.add_subplot()
-    axes.set_prop_cycle(color=COLOURS)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color("#9aa4ad")
-    axes.tick_params(color="#9aa4ad", labelcolor="#39434d")
-    axes.grid(color="#e6eaee")
-    axes.set_axisbelow(True)
-    return figure, axes
+@dataclass(frozen=True)
+class Page:
+    """`answer` is a sentence, which `detail` may explain. `about` names the data and each option used."""
+
+    title: str
+    answer: str
+    detail: str = ""
+    about: Mapping[str, object] = field(default_factory=dict)
+    checks: Sequence[Check] = ()
+    notes: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+
+    @property
+    def failed(self) -> list[Check]:
+        return [check for check in self.checks if check.state == "FAILED"]
+
+    @property
+    def other_checks(self) -> list[Check]:
+        return [check for check in self.checks if check.state != "FAILED"]
+
+    def __str__(self) -> str:
+        blocks = [
+            cell(self.title),
+            _lines(f"{self.answer} {self.detail}".split("\n\n")),
+            _lines(self.failed),
+            _lines([f"{name}: {cell(value)}" for name, value in self.about.items()]),
+            *(_printed(s.heading, s.table) for s in self.sections if s.table and s.printed),
+            _lines([*self.other_checks, *(f"Note: {note}" for note in self.notes)]),
+        ]
+        return "\n\n".join(filter(None, blocks))
 
 
-def write_report(path: str | PathLike[str], title: str, sections: Iterable[Section]) -> None:
-    pages = Environment(loader=PackageLoader("offerpilot"), autoescape=True, trim_blocks=True)
-    pages.filters.update(cell=cell, svg=_svg)
-    page = pages.get_template("report.html").render(title=title, sections=sections)
-    with atomic_write(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+def _lines(items: Sequence[object]) -> str:
+    return "\n".join(
+        textwrap.fill(cell(item), PRINTED_WIDTH, break_on_hyphens=False, break_long_words=False)
+        for item in items
+    )
 
 
-def _svg(figure: Figure) -> Markup:
-    drawing = io.StringIO()
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "offerpilot", "text.parse_math": False}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-            if isinstance(axis.get_major_formatter(), LogFormatter):  # It would write formulas.
-                axis.set_major_formatter("{x:,g}")
-                axis.set_minor_formatter("")
-        for text in figure.findobj(Text):
-            text.set_parse_math(False)
-        figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    svg = drawing.getvalue()
-    return Markup(svg[svg.index("<svg") :])
+def _printed(heading: str, table: Sequence[Sequence[object]]) -> str:
+    more = len(table) - 1 - PRINTED_ROWS
+    rest = f"\n... and {more:,} more, in the JSON and the report" if more > 0 else ""
+    return f"{cell(heading)}\n{format_table(table[: PRINTED_ROWS + 1])}{rest}"

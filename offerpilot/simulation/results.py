@@ -1,11 +1,11 @@
 """What a simulation found, as text, JSON or a page."""
 
 from dataclasses import asdict, dataclass
-from os import PathLike
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from offerpilot.campaign import Campaign
+from offerpilot.reports import Page, Result, Section
 from offerpilot.simulation.audit import Audit
 from offerpilot.text import format_table, number
 
@@ -39,7 +39,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Result):
     campaign: Campaign
     about: str
     sessions: int
@@ -108,7 +108,7 @@ class Simulation:
 
     def figure(self) -> "Figure":
         """Revenue against `window_risk`, each point marked with the share of windows really breached."""
-        from offerpilot.reports.page import new_figure
+        from offerpilot.reports.plots import new_figure
 
         figure, axes = new_figure()
         settings = self.settings
@@ -124,12 +124,10 @@ class Simulation:
         axes.legend(loc="lower right", frameon=False)
         return figure
 
-    def report(self, path: str | PathLike[str]) -> None:
-        from offerpilot.reports.page import Section, write_report
-
+    def page(self) -> Page:
         reading = "The oracle knows every customer's response and holds the floors only on average."
         sections = [
-            Section("What caution costs", f"{self._summary()}\n\n{reading}", figure=self.figure()),
+            Section("What caution costs", reading, figure=self.figure),
             Section("Results", table=self._table()),
         ]
-        write_report(path, f"Simulation of {self.campaign.name}", sections)
+        return Page(f"Simulation of {self.campaign.name}", self._summary(), sections=sections)

@@ -76,15 +76,13 @@ def test_the_report_shows_the_result_in_a_browser(log, bandit, page, tmp_path):
     visit(page, tmp_path / "report.html")
     assert bandit.explanation in page.inner_text("main")
     for heading in ("Estimates", "PPP over time", "Offer mix", "Calibration", "Overlap"):
-        assert page.get_by_role("img", name=heading).locator("svg").bounding_box()["height"] > 50
+        assert page.get_by_role("img", name=heading).locator("svg:visible").bounding_box()["height"] > 50
 
 
 def test_the_sweep_report_lists_each_setting(log, page, tmp_path):
     main(["sweep", CAMPAIGN, log, "--window", "100", "--seed", "4", "--report", str(tmp_path / "sweep.html")])
     visit(page, tmp_path / "sweep.html")
-    assert (
-        page.locator("tbody td:first-child").all_inner_texts() == ["as written", "window 100", "seed 4"] * 2
-    )
+    assert page.locator("tbody th").all_inner_texts() == ["as written", "window 100", "seed 4"] * 2
 
 
 def test_offer_names_stay_text_in_the_report(page, tmp_path):

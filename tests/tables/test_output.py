@@ -6,7 +6,6 @@ import pytest
 
 from offerpilot import progress
 from offerpilot.files import atomic_write, remove_drafts
-from offerpilot.reports.page import Section, new_figure, write_report
 from offerpilot.text import format_table, number
 
 
@@ -43,17 +42,6 @@ def test_progress_shows_only_for_slow_work(monkeypatch, capsys):
     with progress.progress("Slow"):
         shown = next(err for _ in range(3000) if (err := time.sleep(0.01) or capsys.readouterr().err))
     assert shown.startswith("Slow") and "\r" not in shown
-
-
-def test_a_report_keeps_text_as_text(tmp_path):
-    hostile = r"<script>$\oops{$</script>"
-    figure, axes = new_figure()
-    axes.bar([hostile, "b"], [1, 1000], label=hostile, log=True)
-    axes.legend()
-    write_report(tmp_path / "r.html", hostile, [Section(hostile, hostile, [[hostile], [hostile]], figure)])
-    page = (tmp_path / "r.html").read_text()
-    assert "<script" not in page and "mathdefault" not in page
-    assert page.count(r"&lt;script&gt;$\oops{$") == 9
 
 
 def test_figures_and_tables_are_readable():

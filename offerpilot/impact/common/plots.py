@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from offerpilot.reports.page import COLOURS, new_figure
+from offerpilot.reports.plots import COLOURS, new_figure
 
 Figures: TypeAlias = Iterator[tuple[str, Figure]]
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], COLOURS[-1]

@@ -3,12 +3,12 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
-from os import PathLike
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from offerpilot.impact.common.columns import require
+from offerpilot import reports
 from offerpilot.impact.common.inference import ALPHA, Estimate, p_text
 from offerpilot.text import cell, format_table, number
 
@@ -46,7 +46,7 @@ class Shown:
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Estimate):
+class Result(Estimate, reports.Result):
     """An estimate with its checks and its reading. `result[key]` gives anything in `to_dict()`.
 
     `verdict` is `positive`, `negative`, `inconclusive` or, when a check fails, `unreliable`.
@@ -81,22 +81,14 @@ class Result(Estimate):
 
     __repr__ = __str__
 
-    def report(self, path: str | PathLike[str]) -> None:
-        """Write the result and the method's plots as one HTML page."""
+    def page(self) -> reports.Page:
         from offerpilot.impact.common.plots import figures
-        from offerpilot.reports.page import Section, write_report
 
-        require(
-            Path(path).suffix.lower() in (".html", ".htm"),
-            f"a report's name must end in .html, unlike {path}",
-        )
         sections = [
-            Section("Reading", self.reading),
-            *(Section(heading, figure=figure) for heading, figure in figures(self, self._curves)),
-            *([Section("Checks", "\n\n".join(self._remarks()))] if self._remarks() else []),
-            *(Section(shown.heading, table=shown.table()) for shown in self._shown),
+            *(reports.Section(name, figure=partial(deepcopy, f)) for name, f in figures(self, self._curves)),
+            *(reports.Section(shown.heading, table=shown.table()) for shown in self._shown),
         ]
-        write_report(path, self.title, sections)
+        return reports.Page(self.title, self.reading, notes=self._remarks(), sections=sections)
 
     def _remarks(self) -> list[str]:
         failed = {check.text for check in self.checks}
