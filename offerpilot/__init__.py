@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offerpilot import impact as impact
     from offerpilot.campaign import load_campaign as load_campaign
-    from offerpilot.campaign.draft.draft import init as init
+    from offerpilot.draft.draft import init as init
     from offerpilot.errors import InputError as InputError
     from offerpilot.models.bundle import load_model as load_model
     from offerpilot.models.training import train as train
@@ -31,7 +31,7 @@ _HOMES = {
     "simulate": "offerpilot.simulation.simulate",
     "sample_log": "offerpilot.simulation.simulate",
     "train": "offerpilot.models.training",
-    "init": "offerpilot.campaign.draft.draft",
+    "init": "offerpilot.draft.draft",
     "run_sidecar": "offerpilot.sidecar.loop",
     "load_model": "offerpilot.models.bundle",
     "load_campaign": "offerpilot.campaign",

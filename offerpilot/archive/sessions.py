@@ -15,11 +15,11 @@ import numpy as np
 
 from offerpilot.archive import CONTEXT, event_files, read_settings
 from offerpilot.archive.store import events_table, read_events
+from offerpilot.columns.cells import Column, to_numpy
+from offerpilot.columns.engine import Part, connect, explained, file_list, identifier, literal
+from offerpilot.columns.queries import QueryTable
+from offerpilot.columns.table import name_key
 from offerpilot.progress import progress
-from offerpilot.tables.cells import Column, to_numpy
-from offerpilot.tables.disk import FileTable
-from offerpilot.tables.engine import Part, connect, explained, file_list, identifier, literal
-from offerpilot.tables.table import name_key
 
 BLOCK_FILES = 40  # Days are joined in blocks of about this many files, which bounds the memory.
 MAX_OPEN_SHARE = 0.1
@@ -55,7 +55,7 @@ COLUMNS = {
 }
 
 
-class ArchiveTable(FileTable):
+class ArchiveTable(QueryTable):
     """Sessions that began on a run of the archive's days with traffic."""
 
     def __init__(self, folder: Path, days: slice = slice(None)) -> None:

@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> Any:
-    from offerpilot.campaign.draft.draft import init
+    from offerpilot.draft.draft import init
 
     options = {name: getattr(args, name) for name in ("name", *ROLES, "list_price", "floor")}
     return init(args.log, args.out, **options)

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, cast
 
 from offerpilot.archive import is_archive
 from offerpilot.campaign import Campaign, LogColumns
+from offerpilot.columns.engine import literal
 from offerpilot.errors import InputError
 from offerpilot.tables import Table
-from offerpilot.tables.engine import literal
 
 if TYPE_CHECKING:
     from offerpilot.archive.sessions import ArchiveTable

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offerpilot.tables.categories import spell
-from offerpilot.tables.cells import Column, Growing, as_text, plain, to_numpy
-from offerpilot.tables.engine import connect
-from offerpilot.tables.numbers import read_numbers
+from offerpilot.columns.categories import spell
+from offerpilot.columns.cells import Column, Growing, as_text, plain, to_numpy
+from offerpilot.columns.engine import connect
+from offerpilot.columns.numbers import read_numbers
 
 FLOAT32_MAX = np.finfo(np.float32).max
 

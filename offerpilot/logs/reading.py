@@ -6,16 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from offerpilot.campaign import Campaign, LogColumns
+from offerpilot.columns.categories import LabelReader
+from offerpilot.columns.cells import Column
+from offerpilot.columns.numbers import NumberReader
+from offerpilot.columns.times import TimeReader
 from offerpilot.errors import InputError
 from offerpilot.labels import caseless, label
 from offerpilot.logs.archived import as_history
 from offerpilot.logs.log import Log, pick
 from offerpilot.logs.readers import FeatureReader, IdReader, Matrix, TieBreaker
 from offerpilot.tables import Labels, Source, Table, open_table
-from offerpilot.tables.categories import LabelReader
-from offerpilot.tables.cells import Column
-from offerpilot.tables.numbers import NumberReader
-from offerpilot.tables.times import TimeReader
 
 BATCH_ROWS = 1 << 15
 TIE_ROWS = 1 << 12

@@ -8,10 +8,10 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from offerpilot.columns.engine import Part, explained, file_list, identifier, literal
+from offerpilot.columns.numbers import decimal_mark
+from offerpilot.columns.table import name_key
 from offerpilot.errors import InputError
-from offerpilot.tables.engine import Part, explained, file_list, identifier, literal
-from offerpilot.tables.numbers import decimal_mark
-from offerpilot.tables.table import name_key
 
 HEAD_BYTES = 1 << 20
 SAMPLE_ROWS = 500

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from offerpilot.columns.table import Table
 from offerpilot.errors import InputError
-from offerpilot.tables.table import Table
 
 FEW_LEVELS = 4
 

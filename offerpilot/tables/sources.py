@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from offerpilot.archive import is_archive
+from offerpilot.columns.table import Table
 from offerpilot.errors import InputError
 from offerpilot.tables.frames import FrameTable
-from offerpilot.tables.table import Table
 
 KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offerpilot.columns.categories import Labels
 from offerpilot.errors import InputError
 from offerpilot.files import atomic_write
-from offerpilot.tables.categories import Labels
 from offerpilot.tables.frames import to_arrow
 
 

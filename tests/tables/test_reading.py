@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from offerpilot.columns import queries
 from offerpilot.errors import InputError
 from offerpilot.labels import label
-from offerpilot.tables import disk, open_table, partitions, write_table
+from offerpilot.tables import open_table, partitions, write_table
 
 CLEAN = "id,offer,total spend\n9223372036854775807,0.5,0\n9223372036854775806,0.45,1234.5\n7,0.5,\n"
 IDS = ["9223372036854775807", "9223372036854775806", "7"]
@@ -125,7 +126,7 @@ def test_a_broken_file_is_refused(csv, name):
 
 @pytest.mark.parametrize(("separator", "last"), [(",", "29.99"), (";", "29,99"), (";", "29.99")])
 def test_a_column_may_start_with_thousands_of_zeros(csv, monkeypatch, separator, last):
-    monkeypatch.setattr(disk, "BATCH_ROWS", 2048)
+    monkeypatch.setattr(queries, "BATCH_ROWS", 2048)
     path = csv("x,y\n".replace(",", separator) + f"0{separator}a\n" * 30_000 + f"{last}{separator}b\n")
     assert numbers(path).sum() == 29.99
     assert texts(path, "y") == ["a"] * 30_000 + ["b"]

@@ -8,12 +8,12 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from offerpilot.columns.categories import LabelReader, Labels
+from offerpilot.columns.cells import Column, Floats
+from offerpilot.columns.numbers import NumberReader
+from offerpilot.columns.times import TimeReader
 from offerpilot.errors import InputError, suggestion
 from offerpilot.progress import progress
-from offerpilot.tables.categories import LabelReader, Labels
-from offerpilot.tables.cells import Column, Floats
-from offerpilot.tables.numbers import NumberReader
-from offerpilot.tables.times import TimeReader
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offerpilot.columns.cells import Column, Floats, Growing, as_text, plain, to_numpy, trimmed
+from offerpilot.columns.dates import parse_dates, read_both_ways
+from offerpilot.columns.numbers import read_numbers
 from offerpilot.errors import InputError
-from offerpilot.tables.cells import Column, Floats, Growing, as_text, plain, to_numpy, trimmed
-from offerpilot.tables.dates import parse_dates, read_both_ways
-from offerpilot.tables.numbers import read_numbers
 
 MAX_SHORT_YEARS = 15
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offerpilot.columns.cells import Floats, to_numpy
+from offerpilot.columns.engine import connect, literal
 from offerpilot.errors import InputError
-from offerpilot.tables.cells import Floats, to_numpy
-from offerpilot.tables.engine import connect, literal
 
 # Tried on text whose separators have all become single spaces.
 _DATES = (

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offerpilot.columns.cells import MISSING, Column, as_text, first_true, to_numpy
 from offerpilot.labels import RESPELT, caseless, find_word, label
-from offerpilot.tables.cells import MISSING, Column, as_text, first_true, to_numpy
 
 MAX_WORDS = 1_000  # a column with more levels holds ids, in which case may matter
 _ROUNDED_ID = r"^\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)$"

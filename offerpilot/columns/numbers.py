@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offerpilot.tables.cells import Column, Floats, Growing, as_text, first_true, plain, to_numpy, trimmed
+from offerpilot.columns.cells import Column, Floats, Growing, as_text, first_true, plain, to_numpy, trimmed
 
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?"

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader
 
 from offerpilot.archive import is_archive
 from offerpilot.campaign import MAX_OFFERS, Constraints, parse_campaign
-from offerpilot.campaign.draft.columns import Profile, guess_roles, profiles, sentinel, unfit_as_feature
+from offerpilot.draft.columns import Profile, guess_roles, profiles, sentinel, unfit_as_feature
 from offerpilot.errors import InputError
 from offerpilot.files import atomic_write
 from offerpilot.progress import progress

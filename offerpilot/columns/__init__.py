@@ -1,0 +1,1 @@
+"""A table as named columns, whose cells are read as numbers, labels or times."""
