@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from offerpilot.forks import guard_forks
+
 if TYPE_CHECKING:
     from offerpilot import impact as impact
     from offerpilot.campaign import load_campaign as load_campaign
@@ -38,6 +40,8 @@ _HOMES = {
     "InputError": "offerpilot.errors",
 }
 __all__ = [*_HOMES, "impact"]
+
+guard_forks()
 
 
 def __getattr__(name: str) -> Any:
