@@ -14,7 +14,7 @@ from offerpilot.campaign import Campaign, Features, parse_campaign
 from offerpilot.errors import InputError
 from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys
-from offerpilot.ledger.store import script
+from offerpilot.ledger.scripts import script
 from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
 from offerpilot.service.settings import Rollout, Settings
 

@@ -96,16 +96,16 @@ class Ledger:
         }
         blobs = [blob for booking in bookings for blob in booking[1:]]
         try:
-            reply = await self.store.run("commit", orjson.dumps(batch), *blobs, deadline=deadline)
+            reply = await self.store.run(
+                "commit", orjson.dumps(batch), *blobs, deadline=deadline, durable=bool(bookings or reports)
+            )
         except CampaignLost:
             self._learned, self.seen_at = "", 0.0
             await self.store.run(
                 "install", *self.settings.installation("", self.policy.model), deadline=deadline
             )
             raise
-        replicated, revision, decided, settled, *snapshot = reply
-        if replicated:
-            await self.store.call("WAIT", 1, 0, deadline=deadline)
+        revision, decided, settled, *snapshot = reply
         if revision.decode() == self.settings.revision:
             self._take(segments, bool(bookings), *snapshot)
         else:

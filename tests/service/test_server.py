@@ -69,7 +69,7 @@ def test_shutdown_answers_the_requests_in_flight(variant, redis_url):
         replica.redis("CLIENT", "PAUSE", 1_500, "WRITE")
         with ThreadPoolExecutor() as pool:
             offer = pool.submit(replica.offer, "s")
-            eventually(lambda: replica.redis("INFO", "clients")["blocked_clients"] == 2 and offer.running())
+            eventually(lambda: replica.redis("INFO", "clients")["blocked_clients"] >= 2 and offer.running())
             replica.http.get("/healthz")
             replica.http.get("/healthz")
             process.send_signal(signal.SIGTERM)
