@@ -8,18 +8,33 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from offerpilot.campaign.durations import seconds
+from offerpilot.campaign.terms import PriceList
 from offerpilot.errors import InputError, suggestion
 from offerpilot.labels import caseless, label
 
 MAX_OFFERS = 256
 MAX_FEATURES = 1_000
 MAX_WINDOW = 5_000
+MAX_FLOOR_WINDOW = 1_000_000
 MAX_SEGMENTS = 10_000
+MAX_QUANTITY = 10**9
+MAX_EXACT = 2**53  # a double holds every whole number up to this
+DAY = 86_400
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Amount = Annotated[float, Field(gt=0, le=1e12)]
+Quantity = Annotated[int, Field(ge=1, le=MAX_QUANTITY)]
+
+
+def _span(value: int | str) -> int | str:
+    if isinstance(value, str):
+        seconds(value)
+    elif not 1 <= value <= MAX_FLOOR_WINDOW:
+        raise ValueError(f'should be from 1 to {MAX_FLOOR_WINDOW:,} sessions, or a duration such as "1h"')
+    return value
 
 
 class Section(BaseModel):
@@ -37,13 +52,16 @@ class Section(BaseModel):
 class Pricing(Section):
     list_price: Amount | None = None
     floor: Amount | None = None
-    max_quantity: int = Field(ge=1, le=10**9)
+    floor_share: float | None = Field(default=None, gt=0, le=1)
+    unit_cost: float = Field(default=0, ge=0, le=1e12)
+    max_quantity: Quantity
 
 
 class Offer(Section):
     id: Name
     discount: float | None = Field(default=None, ge=0, lt=1)
     price: Amount | None = None
+    max_quantity: Quantity | None = None
     logged_as: str | int | float | None = None
 
     @model_validator(mode="after")
@@ -55,16 +73,29 @@ class Offer(Section):
 
 class Constraints(Section):
     window: int = Field(default=200, ge=1, le=MAX_WINDOW)
+    floor_window: Annotated[int | str, AfterValidator(_span)] | None = None
     min_share: float = Field(default=0.10, ge=0, le=1)
     window_risk: float = Field(default=0.02, ge=0, le=1)
     opening_reserve: float = Field(default=0, ge=0, le=1e12)
     per: Name | None = None
     max_segments: int = Field(default=500, ge=1, le=MAX_SEGMENTS)
 
+    @property
+    def floor_span(self) -> tuple[float, bool]:
+        """The length of the floor's window, and whether that is in seconds rather than sessions."""
+        span = self.floor_window or self.window
+        return (seconds(span), True) if isinstance(span, str) else (float(span), False)
+
+
+class Budget(Section):
+    discount: Amount
+    every: Annotated[str, AfterValidator(_span)] | None = None
+
 
 class Features(Section):
     numeric: tuple[Name, ...] = ()
     categorical: tuple[Name, ...] = ()
+    audit: tuple[Name, ...] = ()
     missing: dict[str, float | str] = {}
 
     @property
@@ -82,14 +113,26 @@ class LogColumns(Section):
     price: Name | None = None
     revenue: Name | None = None
     propensity: Name | None = None
+    list_price: Name | None = None
+    unit_cost: Name | None = None
+    max_quantity: Name | None = None
+    eligible: Name | None = None
+    stock: Name | None = None
+    stock_left: Name | None = None
+    stock_to_come: Name | None = None
+    no_offer: str | int | float | None = None
 
 
 class Serving(Section):
-    offer_seconds: float = Field(default=900, gt=0, le=7 * 86_400)
-    grace_seconds: float = Field(default=60, ge=0, le=7 * 86_400)
+    offer_seconds: float = Field(default=900, gt=0, le=7 * DAY)
+    grace_seconds: float = Field(default=60, ge=0, le=7 * DAY)
     default_offer: Name | None = None
     deadline_seconds: float = Field(default=0.5, ge=0.01, le=30)
-    retention_seconds: float = Field(default=86_400, ge=0, le=90 * 86_400)
+    retention_seconds: float = Field(default=DAY, ge=0, le=90 * DAY)
+    refund_seconds: float = Field(default=400 * DAY, ge=0, le=3_660 * DAY)
+    sticky_seconds: float = Field(default=0, ge=0, le=366 * DAY)
+    drop_events_seconds: float | None = Field(default=None, ge=0, le=366 * DAY)
+    confirm: bool = False
 
 
 class Campaign(Section):
@@ -99,6 +142,7 @@ class Campaign(Section):
     pricing: Pricing
     offers: tuple[Offer, ...] = Field(min_length=1, max_length=MAX_OFFERS)
     constraints: Constraints = Constraints()
+    budget: Budget | None = None
     features: Features = Features()
     log: LogColumns = LogColumns(offer="offer_id", quantity="quantity")
     serving: Serving = Serving()
@@ -117,13 +161,16 @@ class Campaign(Section):
         return round(money * self.scale)
 
     @cached_property
+    def price_list(self) -> PriceList:
+        return PriceList(self)
+
+    @cached_property
     def exact_prices(self) -> tuple[int, ...]:
-        list_price = self.pricing.list_price or 0.0
-        return tuple(self.exact(o.price or list_price * (1 - (o.discount or 0))) for o in self.offers)
+        return tuple(map(int, self.price_list.default.price[0]))
 
     @cached_property
     def exact_floor(self) -> int:
-        return self.exact(self.pricing.floor or 0)
+        return int(self.price_list.default.floor[0])
 
     @cached_property
     def prices(self) -> tuple[float, ...]:
@@ -172,10 +219,7 @@ class Campaign(Section):
         _refuse_repeats("offer id", map(caseless, self.offer_ids))
         spellings = (label(o.id if o.logged_as is None else o.logged_as) for o in self.offers)
         _refuse_repeats("logged_as value", map(caseless, spellings))
-        if self.pricing.list_price is None and any(o.discount is not None for o in self.offers):
-            raise ValueError("an offer gives a discount, so [pricing] needs list_price")
-        if max(self.exact_prices) * self.pricing.max_quantity >= 2**53:
-            raise ValueError("max_quantity times the highest price is too large to book exactly")
+        self._check_pricing()
         if self.serving.default_offer is not None:
             self.offer_index(self.serving.default_offer)
         if self.log.price and self.log.revenue:
@@ -184,6 +228,23 @@ class Campaign(Section):
         self._check_features()
         return self
 
+    def _check_pricing(self) -> None:
+        pricing = self.pricing
+        if pricing.floor and pricing.floor_share:
+            raise ValueError("[pricing] takes floor or floor_share, not both")
+        if pricing.list_price is None and not (self.log.list_price or pricing.floor_share):
+            if any(offer.discount is not None for offer in self.offers):
+                raise ValueError("an offer gives a discount, so [pricing] needs list_price")
+            if self.budget:
+                raise ValueError(
+                    "a budget counts discounts from the list price, so [pricing] needs list_price"
+                )
+        if max(self.exact_prices) * pricing.max_quantity >= MAX_EXACT:
+            raise ValueError("max_quantity times the highest price is too large to book exactly")
+        for offer in self.offers:
+            if (offer.max_quantity or 0) > pricing.max_quantity:
+                raise ValueError(f"offer {offer.id!r} has a max_quantity above the one under [pricing]")
+
     def _check_constraints(self) -> None:
         rules, count = self.constraints, len(self.offers)
         if self.min_count * count > rules.window:
@@ -191,9 +252,16 @@ class Campaign(Section):
                 f"min_share {rules.min_share:g} is impossible: {count} offers need {self.min_count} sessions "
                 f"each in a window of {rules.window}; lower min_share under [constraints]"
             )
-        floor, dearest = self.pricing.floor, max(self.exact_prices)
+        pricing, dearest = self.pricing, max(self.exact_prices)
+        if self.price_list.needs_list_price and not (
+            pricing.floor_share and self.price_list.follows_list.all()
+        ):
+            return  # each session's list price settles which offers are under the floor
+        floor = (
+            f"floor_share {pricing.floor_share:g}" if pricing.floor_share else f"floor {pricing.floor or 0:g}"
+        )
         if dearest < self.exact_floor:
-            raise ValueError(f"floor {floor:g} is impossible: the dearest offer costs {max(self.prices):g}")
+            raise ValueError(f"{floor} is impossible: the dearest offer costs {max(self.prices):g}")
         if any(self.escrows) and not rules.window_risk:
             raise ValueError(
                 "window_risk 0 is impossible with an offer under the floor: after one sale of it, "
@@ -201,15 +269,21 @@ class Campaign(Section):
             )
         if dearest == self.exact_floor and any(self.escrows) and self.min_count:
             raise ValueError(
-                f"floor {floor:g} is impossible with min_share {rules.min_share:g}: "
+                f"{floor} is impossible with min_share {rules.min_share:g}: "
                 "no offer is priced above the floor to pay for those below it"
             )
 
     def _check_features(self) -> None:
         names = self.features.names
-        if len(names) > MAX_FEATURES:
-            raise ValueError(f"{len(names)} features is more than the limit of {MAX_FEATURES}")
+        if (count := len(names) + len(self.features.audit)) > MAX_FEATURES:
+            raise ValueError(f"{count} features is more than the limit of {MAX_FEATURES}")
         _refuse_repeats("feature", [name.casefold() for name in names])
+        priced_on = {name.casefold() for name in (*names, self.constraints.per or "")}
+        for name in self.features.audit:
+            if name.casefold() in priced_on:
+                raise ValueError(
+                    f"{name!r} is under audit, so it cannot also be a feature or the `per` field"
+                )
         for role in ("offer", "quantity", "price", "revenue", "propensity"):
             column = getattr(self.log, role)
             if column and column.casefold() in map(str.casefold, names):

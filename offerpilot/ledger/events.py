@@ -3,7 +3,10 @@
 Each entry has three fields: `v` (FORMAT), `kind` and `data`, a JSON object. Times are seconds since
 the epoch, and money is in the campaign's own currency.
 
-A session has a `decision`, then an `outcome`, an `expiry`, or an expiry and then a late outcome.
+A session has a `decision`, and then an `outcome` or an `expiry`. More outcomes may follow either: a
+purchase after a decline or an expiry, and further purchases. Their amounts add up, less any `refund`.
+Format 2 only adds kinds and fields to format 1, and lets a decision have no offer.
+
 After a Redis fault it may have a second decision, which replaces the first; its decision may follow
 its outcome or be absent; and its outcome may name another offer, which is then the one that was shown.
 """
@@ -16,7 +19,7 @@ import orjson
 
 from offerpilot.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 Arm = Literal["bandit", "control", "shadow", "holdout"]
 
@@ -27,27 +30,47 @@ class DecisionEvent(TypedDict):
     time: float
     arm: Arm  # every arm but "bandit" was shown its baseline offer
     share: float  # the chance, at that time, that a member was in the bandit arm
-    offer_id: str
-    price: float
+    offer_id: str | None  # None is no offer
+    price: float | None
     propensity: float  # of offer_id, given the arm
-    probabilities: dict[str, float]  # by offer id; an offer left out had none
+    probabilities: dict[str, float]  # by offer id; an offer left out had none, and no offer has the rest
     reason: str
     model: str
-    context: dict[str, Any]  # the features and the `per` field, as sent
+    context: dict[str, Any]  # the features in the campaign's order, then audit fields and `per`
     eligible: list[str] | None
     conversion: NotRequired[float]  # the policy's predicted chance of a purchase
     expected_quantity: NotRequired[float]
     penalty: NotRequired[float]  # lambda
     shadow_offer_id: NotRequired[str]  # what the bandit would have shown
+    list_price: NotRequired[float]  # the session's, or else the campaign's
+    unit_cost: NotRequired[float]  # likewise; absent where it is 0
+    max_quantity: NotRequired[int]  # only where the request gave one
+    stock: NotRequired[str]
+    stock_left: NotRequired[int]
+    stock_to_come: NotRequired[float]
+    bid_price: NotRequired[float]
+    why: NotRequired[str]  # see policy/explanation.py; absent where the policy did not run
 
 
 class OutcomeEvent(TypedDict):
     session_id: str
     time: float
-    offer_id: str
+    offer_id: str | None
     quantity: int
     revenue: float
     late: bool
+    purchase_id: NotRequired[str]
+    unfilled: NotRequired[int]
+    confirmed: NotRequired[bool]  # true if it came through /accept
+
+
+class RefundEvent(TypedDict):
+    session_id: str
+    time: float
+    began: float  # the time of the session's decision, which may be long past its retention
+    refund_id: str
+    quantity: int  # given back; 0 only corrects an amount
+    revenue: float
 
 
 class ExpiryEvent(TypedDict):
@@ -77,6 +100,6 @@ class Keys(NamedTuple):
 
 def read_event(fields: Mapping[bytes, bytes]) -> tuple[str, dict[str, Any]]:
     """A stream entry's kind and data."""
-    if int(fields[b"v"]) != FORMAT:
+    if int(fields[b"v"]) > FORMAT:
         raise InputError(f"an event has format {int(fields[b'v'])}, and this release reads format {FORMAT}")
     return fields[b"kind"].decode(), orjson.loads(fields[b"data"])
