@@ -112,8 +112,8 @@ def test_nothing_is_trimmed_when_the_disk_or_the_format_fails(stream, tmp_path):
     with pytest.raises(OSError):
         archiver.step()
     (tmp_path / "_events").unlink()
-    stream.add(sales(1), version=2)
-    with pytest.raises(InputError, match="format 2"):
+    stream.add(sales(1), version=3)
+    with pytest.raises(InputError, match="format 3"):
         archiver.step()
     assert len(stream) == 6
 
