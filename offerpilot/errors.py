@@ -1,6 +1,7 @@
 """The error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -13,3 +14,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     by_lower = {option.lower(): option for option in known}
     close = get_close_matches(name.lower(), by_lower, n=1)
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""
+
+
+@contextmanager
+def needs_lake(what: str) -> Iterator[None]:
+    """Name the extra to install when an import in the block fails."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f'{what} needs the lake extra: pip install "offerpilot[lake]"') from None

@@ -5,7 +5,6 @@ import tomllib
 from collections import Counter
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from offerpilot.campaign.durations import seconds
 from offerpilot.campaign.terms import PriceList
 from offerpilot.errors import InputError, suggestion
+from offerpilot.files import read_bytes
 from offerpilot.labels import caseless, label
 
 MAX_OFFERS = 256
@@ -322,7 +322,7 @@ def load_campaign(source: CampaignSource) -> Campaign:
     if isinstance(source, Campaign):
         return source
     try:
-        fields = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        fields = tomllib.loads(read_bytes(source).decode("utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"cannot read the campaign file {source}: {error}") from None
     return parse_campaign(fields, str(source))

@@ -2,9 +2,15 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+TABLE_HELP = "a CSV, Parquet or JSON Lines file, BOOK.xlsx#SHEET, a folder or a Delta table; may be a URL"
+# The arguments that name files, in any command.
+INPUTS = ("campaign", "log", "logs", "source", "result", "model", "model_dir", "spending")
+OUTPUTS = ("out", "report", "scores", "write_log")
 
 
 def add_command(
@@ -16,7 +22,18 @@ def add_command(
     json: bool = True,
 ) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=partial(_guarded, run))
     if json:
         parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
     return parser
+
+
+def _guarded(run: Callable[[argparse.Namespace], Any], args: argparse.Namespace) -> Any:
+    """Run a command, unless one of its outputs would overwrite one of its inputs."""
+    from offerpilot.files import keep_inputs
+
+    given = [getattr(args, name, None) for name in INPUTS]
+    inputs = [path for paths in given for path in (paths if isinstance(paths, list) else [paths])]
+    for name in OUTPUTS:
+        keep_inputs(getattr(args, name, None), inputs)
+    return run(args)

@@ -1,6 +1,6 @@
 """Reading cells as labels: categories, groups and ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,7 +13,8 @@ from offerpilot.columns.cells import MISSING, Column, as_text, first_true, to_nu
 from offerpilot.labels import RESPELT, caseless, find_word, label
 
 MAX_WORDS = 1_000  # a column with more levels holds ids, in which case may matter
-_ROUNDED_ID = r"^\d(\.\d{1,5})?E\+(1[1-9]|[2-9]\d)$"
+MAX_CHOICES = 256
+_ROUNDED_ID = r"^\d((\.\d{1,5})?E\+1[1-4]|(\.\d{1,14})?E\+(1[5-9]|[2-9]\d))$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ def spell(values: pa.Array, column: Column, row_of: Callable[[int], int]) -> pa.
     if pa.types.is_floating(values.type):
         text = pc.if_else(pc.is_nan(values), pa.nulls(len(text), text.type), text)
     text = pc.utf8_trim_whitespace(text)
-    if column.decimal == ",":
+    if column.commas:
         text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d+(E[+-]\d+)?)$", r"\1.\2")
     odd = pc.or_(pc.match_substring_regex(text, f"^(?:{RESPELT}|)$"), pc.invert(pc.string_is_ascii(text)))
     if first_true(odd) is None:
@@ -58,10 +59,13 @@ def spell(values: pa.Array, column: Column, row_of: Callable[[int], int]) -> pa.
 
 
 class LabelReader:
-    """Codes each batch by itself, then spells and sorts only the distinct values."""
+    """Codes each batch by itself, then spells and sorts only the distinct values.
 
-    def __init__(self, column: Column) -> None:
-        self._column = column
+    A level in `named` is never taken for a missing value, and with None no level is.
+    """
+
+    def __init__(self, column: Column, named: Collection[str] | None = ()) -> None:
+        self._column, self._named = column, named
         self._codes: list[np.ndarray] = []
         self._values: list[pa.Array] = []
 
@@ -90,12 +94,20 @@ class LabelReader:
         self._codes, self._values = [], []
         levels = values.take(examples)
         labels = _one_case(Labels(codes, levels.to_pylist()))
-        # Among numbers, "NA" is a missing value; among names it may be Namibia.
-        if labels.levels and labels.levels[0][0] in "-0123456789" and labels.levels[-1][0] > "9":
-            words = levels.filter(pc.invert(pc.match_substring_regex(levels, r"^-?[\d.]+$")))
-            if pc.all(pc.match_substring_regex(words, MISSING)).as_py():
-                return reduce(Labels.without, words.to_pylist(), labels)
-        return labels
+        return labels if self._named is None else reduce(Labels.without, _gaps(labels, self._named), labels)
+
+
+def _gaps(labels: Labels, named: Collection[str]) -> list[str]:
+    """The levels that mark a missing value. "NA" does among numbers; among names it may be Namibia."""
+    if not labels.levels or labels.levels[0][0] > "9" or labels.levels[-1][0] in "0123456789":
+        return []
+    levels = pa.array(labels.levels)
+    words = levels.filter(pc.invert(pc.match_substring_regex(levels, r"^-?[\d.]+$")))
+    if len(words) == len(levels) or not pc.all(pc.match_substring_regex(words, MISSING)).as_py():
+        return []
+    # Among a few numbers, such as discounts, "None" is one more choice.
+    kept = {*map(caseless, named), "none" if len(levels) <= MAX_CHOICES else ""}
+    return [word for word in words.to_pylist() if caseless(word) not in kept]
 
 
 def _one_case(labels: Labels) -> Labels:

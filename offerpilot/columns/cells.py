@@ -15,11 +15,11 @@ MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N|-|\.)$"
 
 @dataclass(frozen=True)
 class Column:
-    """Where cells come from. `decimal` is the mark the table has shown, or "?" if a point is in doubt."""
+    """Where cells come from. `commas` is set in a file that may have decimal commas, so 12.000 is unclear."""
 
     origin: str
     name: str
-    decimal: str | None = None
+    commas: bool = False
 
     def refuse(self, row: int, value: object, cause: str) -> InputError:
         shown = "an empty cell" if value is None else repr(value)[:80]

@@ -1,5 +1,6 @@
 """DuckDB, set up to read local files and nothing else."""
 
+import csv
 import glob
 import re
 from collections.abc import Iterable, Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from offerpilot.errors import InputError
 
@@ -21,23 +24,24 @@ class Part:
     origin: str
     query: str
     fields: list[tuple[str, str]]
-    decimal: str | None = None
     order: str = ""
     fault: str = "null::boolean"  # SQL for what is wrong with a row, or null
 
 
 @contextmanager
-def explained(origin: str) -> Iterator[None]:
-    """Report DuckDB's complaint about a file without its advice on SQL options."""
-    import duckdb
-
+def explained(origin: str, copy: Path | None = None) -> Iterator[None]:
+    """Report a library's complaint about a file, or its local `copy`, without advice on SQL options."""
     try:
         yield
-    except (duckdb.Error, OSError, UnicodeDecodeError) as error:
+    except Exception as error:
+        # DuckDB is known by name, since Parquet files are read without importing it.
+        known = isinstance(error, OSError | UnicodeDecodeError | csv.Error | pa.ArrowException)
+        if not known and "duckdb" not in type(error).__module__:
+            raise
         cause = re.split(r"Possible |The search space|\n\n\n|LINE \d|Try ", str(error))[0]
         if re.search("unicode|utf-8", cause, re.IGNORECASE):
             cause = "its encoding is not UTF-8; save it as CSV UTF-8"
-        cause = re.sub(r"Original Line:.*|^[\w ]*Error: ", "", cause)
+        cause = re.sub(r"Original Line:.*|^[\w ]*Error: ", "", cause.replace(str(copy or origin), origin))
         raise InputError(f"cannot read {origin}: {' '.join(cause.split())[:400]}") from None
 
 

@@ -1,95 +1,139 @@
-"""Reading cells as numbers."""
+"""Reading cells as numbers. A column's own cells decide whether it has decimal points or commas."""
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offerpilot.columns.cells import Column, Floats, Growing, as_text, first_true, plain, to_numpy, trimmed
+from offerpilot.errors import InputError
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-_GROUPED = r"[+-]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?"
-_SPACES = "[ '\u2019\u00a0\u202f]"
-_CURRENCY = r"\s*\p{Sc}\s*"
-
-
-def decimal_mark(sample: Iterable[str]) -> str | None:
-    """The decimal mark that some cell proves; "1,234" and "1.234" prove nothing."""
-    shape = re.compile(r"[-+$€£ ]*(\d[\d.,' \u00a0\u202f]*)?([.,])(\d+)([eE][-+]?\d+)?[%$€£ \u00a0]*")
-    marks = set()
-    for match in filter(None, map(shape.fullmatch, sample)):
-        whole, mark, fraction = match[1] or "", match[2], match[3]
-        if mark not in whole and not (len(fraction) == 3 and re.fullmatch(r"[1-9]\d{0,2}", whole)):
-            marks.add(mark)
-    return "." if "." in marks else "," if marks else None
+_SIGNS = (
+    (r"(?i)^(true|yes)$", "1"),
+    (r"(?i)^(false|no)$", "0"),
+    (r"\s*\p{Sc}\s*|\s*%$", ""),
+    (r"^\((.*)\)$|^\x{2212}(.*)$", r"-\1\2"),
+)
+_SPACES = " '\u2019\u00a0\u202f"
+_GROUPING = {".": ",", ",": "."}  # by decimal mark
+_ADVICE = "save the column with decimal points and no grouping"
 
 
-def read_numbers(cells: pa.Array, column: Column, start: int = 0) -> Floats:
-    """Cells as float64, NaN where missing. `start` is the row of the first cell."""
-    cells = plain(cells)
-    kind = cells.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return to_numpy(pc.cast(cells, pa.float64(), safe=False))
-    text = as_text(cells, column)
-    if column.decimal in (None, "."):
+def _written_with(mark: str) -> str:
+    """The pattern of a number whose decimal mark, if it has one, is `mark`."""
+    grouped = rf"[1-9]\d{{0,2}}([{_GROUPING[mark]}{_SPACES}]\d{{3}})+"
+    return rf"(?i)^[+-]?((({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def favours_commas(cells: Iterable[str]) -> bool:
+    """Whether decimal commas are the habit in a sample of a file's cells. One stray "1,2" is no habit."""
+    marks = [found[1] for cell in cells if (found := re.fullmatch(r"\W*[\d.]+([.,])(\d\d?|\d{4,})\W*", cell))]
+    return marks.count(",") > max(1, marks.count("."))
+
+
+class NumberParser:
+    """Parses a column in batches. Cells such as "1,234" wait for the end, since any row may settle them."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._proofs: dict[str, tuple[int, str]] = {}  # the first cell that only this mark can read
+        self._doubts: dict[str, tuple[int, str]] = {}  # the first cell in which this mark may be either
+        self._waiting: list[tuple[np.ndarray, dict[str, Floats]]] = []
+
+    def parse(self, cells: pa.Array, start: int) -> Floats:
+        """Cells as float64, NaN where missing or waiting. `start` is the row of the first cell."""
+        cells = plain(cells)
+        kind = cells.type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+            return to_numpy(pc.cast(cells, pa.float64(), safe=False))
+        text = as_text(cells, self._column)
         with contextlib.suppress(pa.ArrowInvalid):
             text[:64].cast(pa.float64())  # A failing cast is slow, so find out on a few cells.
-            return to_numpy(text.cast(pa.float64()))
-    if column.decimal in (None, "?"):
-        marked = text.filter(pc.match_substring_regex(text, "[.,]"))[:10_000]
-        column = replace(column, decimal=decimal_mark(marked.to_pylist()) or column.decimal)
-    coded = pc.dictionary_encode(text, null_encoding="encode")
-    codes = to_numpy(coded.indices)
+            values = to_numpy(text.cast(pa.float64()))
+            if pa.types.is_decimal(kind) or "." in self._proofs or not _any_point(text):
+                return values
+            self._parse_written(text[:256], start, wait=False)
+            if "." in self._proofs:
+                return values
+        return self._parse_written(text, start)
 
-    def refuse(bad: pa.Array, cause: str) -> None:
-        if (found := first_true(bad)) is not None:
-            raise column.refuse(
-                start + int(np.argmax(codes == found)), coded.dictionary[found].as_py(), cause
-            )
+    def settle(self) -> tuple[np.ndarray, Floats]:
+        """The rows that waited, and their values."""
+        if len(self._proofs) > 1:
+            first, second = sorted(self._proofs.values())
+            cause = f"has another decimal mark than {first[1]!r} in row {first[0] + 1}; {_ADVICE}"
+            raise self._column.refuse(*second, cause)
+        # With no proof either way, a point is a decimal point, unless the file is of a kind to group by it.
+        doubt = self._doubts.get(",") or (self._doubts.get(".") if self._column.commas else None)
+        if doubt and not self._proofs:
+            raise self._column.refuse(*doubt, f"may mark decimals or thousands; {_ADVICE}")
+        mark = next(iter(self._proofs), ".")
+        rows = np.concatenate([np.empty(0, int), *(rows for rows, _ in self._waiting)])
+        return rows, np.concatenate([np.empty(0), *(readings[mark] for _, readings in self._waiting)])
 
-    return _read_written(coded.dictionary, column.decimal, refuse)[codes]
+    def _parse_written(self, cells: pa.Array, start: int, wait: bool = True) -> Floats:
+        """Numbers as people and spreadsheets write them: "$1,200.50", "45%", "(3)", "0,5", "yes"."""
+        coded = pc.dictionary_encode(cells, null_encoding="encode")
+        codes, text = to_numpy(coded.indices), trimmed(coded.dictionary)
+
+        def first(found: np.ndarray) -> tuple[int, str]:
+            index = int(np.argmax(found))
+            return start + int(np.argmax(codes == index)), coded.dictionary[index].as_py()
+
+        per = np.where(to_numpy(pc.ends_with(text, "%").fill_null(False)), 100, 1)
+        for pattern, replacement in _SIGNS:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+        readings = {mark: _read_with(text, mark) / per for mark in _GROUPING}
+        point, comma = (~np.isnan(values) for values in readings.values())
+        if (unread := to_numpy(text.is_valid()) & ~point & ~comma).any():
+            raise self._column.refuse(*first(unread), "is not a number")
+        unclear = point & comma & (readings["."] != readings[","])
+        for mark, only in ((".", point & ~comma), (",", comma & ~point)):
+            if only.any():
+                self._proofs.setdefault(mark, first(only))
+            if (marked := unclear & to_numpy(pc.match_substring(text, mark).fill_null(False))).any():
+                self._doubts.setdefault(mark, first(marked))
+        values = np.where(comma & ~point, readings[","], readings["."])
+        if self._proofs:
+            values = np.where(unclear, readings[next(iter(self._proofs))], values)
+        elif wait and len(rows := np.flatnonzero(unclear[codes])):
+            self._waiting.append((start + rows, {mark: read[codes[rows]] for mark, read in readings.items()}))
+            values[unclear] = np.nan
+        return values[codes]
 
 
-def _read_written(cells: pa.Array, decimal: str | None, refuse: Callable[[pa.Array, str], None]) -> Floats:
-    """Numbers as people and spreadsheets write them: "$1,200.50", "45%", "(3)", "0,5", "yes"."""
-    text = trimmed(cells)
-    percent = to_numpy(pc.ends_with(text, "%")).astype(bool)
-    for pattern, replacement in (
-        (r"(?i)^(true|yes)$", "1"),
-        (r"(?i)^(false|no)$", "0"),
-        (rf"{_CURRENCY}|\s*%$", ""),
-        (r"^\((.*)\)$|^\x{2212}(.*)$", r"-\1\2"),
-    ):
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    text = _ungroup(text, _SPACES, "[.,]")
-    if decimal == ",":
-        text = _ungroup(text, r"\.", ",")
-        refuse(pc.match_substring(text, "."), "has a point among decimal commas")
-        text = pc.replace_substring(text, ",", ".")
-    elif decimal == ".":
-        text = _ungroup(text, ",", r"\.")
-    unclear = r"^[+-]?[\d.]+,[\d.,]+$" + r"|^[+-]?[1-9]\d{0,2}\.\d{3}$" * (decimal == "?")
-    cause = (
-        "may mark decimals or thousands; save it with commas between cells, decimal points and no grouping"
-    )
-    refuse(pc.match_substring_regex(text, unclear), cause)
-    refuse(pc.invert(pc.match_substring_regex(text, _NUMBER)), "is not a number")
-    return to_numpy(pc.cast(text, pa.float64())) / np.where(percent, 100, 1)
+def _any_point(text: pa.Array) -> bool:
+    return first_true(pc.match_substring(text, ".")) is not None
 
 
-def _ungroup(text: pa.Array, separator: str, mark: str) -> pa.Array:
-    grouped = pc.match_substring_regex(text, f"^{_GROUPED % (separator, mark)}$")
-    return pc.if_else(grouped, pc.replace_substring_regex(text, separator, ""), text)
+def _read_with(text: pa.Array, mark: str) -> Floats:
+    fitting = pc.if_else(pc.match_substring_regex(text, _written_with(mark)), text, None)
+    bare = pc.replace_substring_regex(fitting, f"[{_GROUPING[mark]}{_SPACES}]", "")
+    return to_numpy(pc.replace_substring(bare, ",", ".").cast(pa.float64()))
 
 
 class NumberReader:
     def __init__(self, column: Column) -> None:
-        self._column, self._values = column, Growing(np.float64)
-        self.finish = self._values.finish
+        self._parser, self._values = NumberParser(column), Growing(np.float64)
 
     def add(self, cells: pa.Array, start: int) -> None:
-        self._values.extend(read_numbers(cells, self._column, start))
+        self._values.extend(self._parser.parse(cells, start))
+
+    def finish(self) -> Floats:
+        values, (rows, settled) = self._values.finish(), self._parser.settle()
+        if len(rows):
+            values[rows] = settled
+        return values
+
+
+def as_numbers(cells: pa.Array, column: Column) -> Floats | None:
+    """A whole column as numbers, or None if some cell is not one."""
+    reader = NumberReader(column)
+    try:
+        reader.add(cells, 0)
+        return reader.finish()
+    except InputError:
+        return None

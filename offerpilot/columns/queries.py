@@ -20,10 +20,6 @@ class QueryTable(Table):
         for part in parts:
             known = set(map(name_key, self.columns))
             self.columns += [name for name, _ in part.fields if name_key(name) not in known]
-        marks = {part.decimal for part in parts if part.decimal}
-        if marks >= {".", ","}:
-            raise InputError(f"{origin} mixes files with decimal commas and files with decimal points")
-        self.decimal = min(marks, default=None)  # A mark that is shown sorts before "?".
 
     def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
         for part in self._parts:

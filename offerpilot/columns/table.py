@@ -13,6 +13,7 @@ from offerpilot.columns.cells import Column, Floats
 from offerpilot.columns.numbers import NumberReader
 from offerpilot.columns.times import TimeReader
 from offerpilot.errors import InputError, suggestion
+from offerpilot.labels import label
 from offerpilot.progress import progress
 
 
@@ -38,7 +39,7 @@ def name_key(name: str) -> str:
 class Table(ABC):
     origin: str
     columns: list[str]
-    decimal: str | None = None
+    commas = False
 
     @abstractmethod
     def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
@@ -56,7 +57,7 @@ class Table(ABC):
             listed = ", ".join(repr(c[:40]) for c in self.columns[:30]) + ", ..." * (len(self.columns) > 30)
             hint = suggestion(name, self.columns) or f"; its columns are {listed}"
             raise InputError(f"{self.origin} has no column {name!r}{hint}")
-        return Column(self.origin, found[0], self.decimal)
+        return Column(self.origin, found[0], self.commas)
 
     def feature(self, name: str) -> Column:
         """The column that holds a field of the request's context."""
@@ -82,10 +83,14 @@ class Table(ABC):
         labels: Iterable[str] = (),
         times: Iterable[str] = (),
         time_format: str | None = None,
+        named: object = None,
     ) -> Columns:
-        """Numbers and times are float64, NaN where missing; dates become seconds since 1970, UTC."""
+        """Numbers and times are float64, NaN where missing; dates become seconds since 1970, UTC.
+
+        `named` is a label that the user gave, such as a control arm, and so is never a missing value.
+        """
         as_numbers = {name: NumberReader(self.column(name)) for name in numbers}
-        as_labels = {name: LabelReader(self.column(name)) for name in labels}
+        as_labels = {name: LabelReader(self.column(name), [label(named)]) for name in labels}
         as_times = {name: TimeReader(self.column(name), time_format) for name in times}
         rows = self.scan([*as_numbers.items(), *as_labels.items(), *as_times.items()])
         return Columns(

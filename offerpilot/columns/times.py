@@ -9,10 +9,15 @@ import pyarrow.compute as pc
 
 from offerpilot.columns.cells import Column, Floats, Growing, as_text, plain, to_numpy, trimmed
 from offerpilot.columns.dates import parse_dates, read_both_ways
-from offerpilot.columns.numbers import read_numbers
+from offerpilot.columns.numbers import as_numbers
+from offerpilot.columns.period_numbers import misorders
 from offerpilot.errors import InputError
+from offerpilot.labels import label
 
 MAX_SHORT_YEARS = 15
+LONGEST_YEAR = 366 * 86_400
+SAMPLE_ROWS = 1 << 16
+_USE_DATES = "write dates like 2024-09-30, 2024-09 or 2024Q3, or give the time format"
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -23,21 +28,25 @@ class TimeReader:
         self._column, self._format = column, time_format
         self._times = Growing(np.float64)
         self._waiting: dict[int, pa.Array] = {}
+        self._kinds: set[str] = set()
 
     def add(self, cells: pa.Array, start: int) -> None:
         cells = plain(cells)
         times: Floats | None
+        kind = "dates"
         if pa.types.is_date(cells.type):
             cells = cells.cast(pa.timestamp("ms"))
         if pa.types.is_timestamp(cells.type):
             times = _seconds(cells)
         elif not self._format and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-            times = read_numbers(cells, self._column)
+            times, kind = to_numpy(pc.cast(cells, pa.float64(), safe=False)), "numbers"
         else:
             cells = as_text(cells, self._column)
             times = None if self._format else _iso_seconds(cells)
         if times is None:
             self._waiting[start], times = cells, np.empty(len(cells))
+        elif cells.null_count < len(cells):
+            self._kinds.add(kind)
         self._times.extend(times)
 
     def finish(self) -> Floats:
@@ -47,6 +56,12 @@ class TimeReader:
             coded = pc.dictionary_encode(pa.concat_arrays(list(waiting.values())), null_encoding="encode")
             codes = to_numpy(coded.indices)
             times[rows] = self._read_distinct(trimmed(coded.dictionary), codes, rows)[codes]
+        if len(self._kinds) > 1:
+            raise InputError(f"{self._column.origin}: column {self._column.name!r} mixes dates and numbers")
+        if "numbers" in self._kinds and _out_of_order(times):
+            row = int(np.nanargmax(times))
+            cause = f"looks like a date whose digits are not in the order of time; {_USE_DATES}"
+            raise self._column.refuse(row, label(times[row]), cause)
         return times
 
     def _read_distinct(self, text: pa.Array, codes: np.ndarray, rows: np.ndarray) -> Floats:
@@ -61,10 +76,12 @@ class TimeReader:
             if np.isnan(times[present]).any():
                 raise refuse(np.isnan(times), f"does not fit the time format {self._format!r}")
             return times
-        for as_periods in (lambda cells: cells, _without_prefix):
-            with contextlib.suppress(InputError):
-                read_numbers(as_periods(text[:64]), self._column)  # Dates fail here, at little cost.
-                return read_numbers(as_periods(text), self._column)
+        if not present.any():
+            return np.full(len(text), np.nan)
+        numbers = _counts(text, self._column)
+        self._kinds.add("dates" if numbers is None else "numbers")
+        if numbers is not None:
+            return numbers
         readings = read_both_ways(text)
         whole = [times for times in readings if not np.isnan(times[present]).any()]
         if not whole:
@@ -76,12 +93,13 @@ class TimeReader:
                 "may have the day or the month first; write dates like 2024-09-30, "
                 "or give the time format, such as %d/%m/%Y %H:%M",
             )
-        # "24-09-30" and "Sep 30" read the wrong way round scatter a few days over decades.
+        # "24-09-30" and "Sep 30" read the wrong way round leave years with no date in them.
         short_year = ~to_numpy(pc.match_substring_regex(text, r"\d{4}").fill_null(True))
-        if short_year.any() and np.ptp(whole[0][short_year]) > MAX_SHORT_YEARS * 366 * 86_400:
-            raise refuse(
-                short_year, "has no clear year; write dates like 2024-09-30, or give the time format"
-            )
+        short = np.sort(whole[0][short_year])
+        if len(short) and (
+            np.diff(short).max(initial=0) > LONGEST_YEAR or np.ptp(short) > MAX_SHORT_YEARS * LONGEST_YEAR
+        ):
+            raise refuse(short_year, f"has no clear year; {_USE_DATES}")
         return whole[0]
 
 
@@ -97,6 +115,22 @@ def _iso_seconds(text: pa.Array) -> Floats | None:
             text[:8].cast(kind)  # A failing cast is slow, so find out on a few cells.
             return _seconds(text.cast(kind))
     return None
+
+
+def _out_of_order(times: Floats) -> bool:
+    sample = times[:: 1 + len(times) // SAMPLE_ROWS]
+    return misorders(np.unique(sample[np.isfinite(sample)]))
+
+
+def _counts(text: pa.Array, column: Column) -> Floats | None:
+    """Plain numbers, or numbered periods. "Q12020" is neither, and is left to be read as a date."""
+    if as_numbers(_without_prefix(text[:64]), column) is None:  # Dates fail here, at little cost.
+        return None
+    if (numbers := as_numbers(text, column)) is not None:
+        return numbers
+    numbers = as_numbers(_without_prefix(text), column)
+    with_year = pc.any(pc.match_substring_regex(text, r"(?i)^Q[1-4]\d{4}$")).as_py()
+    return None if numbers is None or with_year or _out_of_order(numbers) else numbers
 
 
 def _without_prefix(text: pa.Array) -> pa.Array:

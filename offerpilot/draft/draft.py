@@ -17,7 +17,7 @@ from offerpilot.archive import is_archive
 from offerpilot.campaign import MAX_OFFERS, Constraints, parse_campaign
 from offerpilot.draft.columns import Profile, guess_roles, profiles, sentinel, unfit_as_feature
 from offerpilot.errors import InputError
-from offerpilot.files import atomic_write
+from offerpilot.files import atomic_write, exists
 from offerpilot.progress import progress
 from offerpilot.tables import Source, Table, open_table
 
@@ -54,7 +54,7 @@ def init(
     floor: float | None = None,
 ) -> Draft:
     """Draft a commented campaign file. Columns that are not named are guessed from names and values."""
-    if out is not None and Path(out).exists():
+    if out is not None and exists(out):
         raise InputError(f"{out} exists; choose another name, or delete it first")
     if is_archive(log):
         raise InputError(f"{log} is an archive; train on it with the campaign file that was served")
@@ -104,7 +104,7 @@ def _first_rows(table: Table) -> Table:
     if not sum(map(len, batches)):
         raise InputError(f"{table.origin} has no rows")
     sample = open_table(pa.concat_tables(batches, promote_options="permissive"))
-    sample.origin, sample.decimal = table.origin, table.decimal
+    sample.origin, sample.commas = table.origin, table.commas
     return sample
 
 

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, cast
 
-from offerpilot.archive import is_archive
 from offerpilot.campaign import Campaign, LogColumns
 from offerpilot.columns.engine import literal
 from offerpilot.errors import InputError
@@ -20,7 +19,7 @@ def as_history(
     campaign: Campaign, table: Table, randomised: bool
 ) -> tuple[Table, LogColumns, tuple[str, ...]]:
     """The rows to read, the names of their columns, and a note on each kind of row left out."""
-    if not is_archive(table.origin):
+    if not hasattr(table, "settings"):
         return table, campaign.log, ()
     table = cast("ArchiveTable", table)
     kinds = f"""case

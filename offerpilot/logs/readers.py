@@ -1,7 +1,5 @@
 """Column readers that keep a long log small."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +7,7 @@ import pyarrow.compute as pc
 from offerpilot.columns.categories import spell
 from offerpilot.columns.cells import Column, Growing, as_text, plain, to_numpy
 from offerpilot.columns.engine import connect
-from offerpilot.columns.numbers import read_numbers
+from offerpilot.columns.numbers import NumberParser
 
 FLOAT32_MAX = np.finfo(np.float32).max
 
@@ -30,21 +28,26 @@ class Matrix:
         return self._values if self._values.size else np.empty((rows, 0), np.float32)
 
 
-@dataclass
 class FeatureReader:
-    column: Column
-    sentinel: float | str | None
-    matrix: Matrix
-    index: int
+    """Reads a numeric feature into its column of a matrix."""
+
+    def __init__(self, column: Column, sentinel: float | str | None, matrix: Matrix, index: int) -> None:
+        self._column, self._sentinel, self._matrix, self._index = column, sentinel, matrix, index
+        self._parser = NumberParser(column)
 
     def add(self, cells: pa.Array, start: int) -> None:
-        values = read_numbers(cells, self.column, start)
-        if self.sentinel is not None:
-            values = np.where(values == self.sentinel, np.nan, values)
+        values = self._without_sentinel(self._parser.parse(cells, start))
         if (huge := np.abs(values) > FLOAT32_MAX).any():
             row = int(np.argmax(huge))
-            raise self.column.refuse(start + row, float(values[row]), "is too large for a feature")
-        self.matrix.put(self.index, start, values)
+            raise self._column.refuse(start + row, float(values[row]), "is too large for a feature")
+        self._matrix.put(self._index, start, values)
+
+    def settle(self, features: np.ndarray) -> None:
+        rows, values = self._parser.settle()
+        features[rows, self._index] = self._without_sentinel(values)
+
+    def _without_sentinel(self, values: np.ndarray) -> np.ndarray:
+        return values if self._sentinel is None else np.where(values == self._sentinel, np.nan, values)
 
 
 class TieBreaker:

@@ -56,7 +56,7 @@ def _scan(campaign: Campaign, table: Table, names: LogColumns, members: bool) ->
     """Every column that the log needs, by its role, in one pass over the table."""
     features = campaign.features
     roles: dict[str, tuple[str | None, Any]] = {
-        "offer": (names.offer, LabelReader),
+        "offer": (names.offer, lambda column: LabelReader(column, None)),
         "quantity": (names.quantity, NumberReader),
         "price": (names.price, NumberReader),
         "revenue": (names.revenue, NumberReader),
@@ -78,6 +78,8 @@ def _scan(campaign: Campaign, table: Table, names: LogColumns, members: bool) ->
     rows = table.scan([*readers.values(), *numeric, *categorical], BATCH_ROWS)
     if not rows:
         raise InputError(f"{table.origin} has no rows")
+    for _, feature in numeric:
+        feature.settle(matrix.finish(rows))
     return {role: reader.finish() for role, (_, reader) in readers.items()} | {
         "numeric": matrix.finish(rows),
         "categorical": [

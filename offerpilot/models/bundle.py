@@ -3,7 +3,6 @@
 from dataclasses import fields, is_dataclass, replace
 from hashlib import sha256
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +10,7 @@ import orjson
 from pydantic import BaseModel
 
 from offerpilot.errors import InputError
-from offerpilot.files import atomic_write
+from offerpilot.files import atomic_write, exists, inside, read_bytes
 from offerpilot.models.model import Model
 
 FORMAT = 1
@@ -54,19 +53,19 @@ def fingerprint(model: Model) -> str:
 
 
 def save_model(model: Model, folder: str | PathLike[str]) -> None:
-    with atomic_write(Path(folder) / FILE_NAME) as temporary:
+    with atomic_write(inside(folder, FILE_NAME)) as temporary:
         temporary.write_bytes(dumps(model))
 
 
 def load_model(folder: str | PathLike[str]) -> Model:
     """Open the bundle that `train` wrote to this folder."""
-    path = Path(folder) / FILE_NAME
-    if not path.is_file():
+    path = inside(folder, FILE_NAME)
+    if not exists(path):
         raise InputError(
             f"{folder} holds no {FILE_NAME}; make one with: offerpilot train CAMPAIGN LOG --out DIR"
         )
     try:
-        data = path.read_bytes()
+        data = read_bytes(path)
         model = loads(Model, data)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"cannot open the model {path}: {error}") from None

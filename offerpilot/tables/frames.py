@@ -13,9 +13,8 @@ FEW_LEVELS = 4
 
 
 class FrameTable(Table):
-    origin = "the table"
-
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, origin: str = "the table") -> None:
+        self.origin = origin
         if hasattr(frame, "collect"):
             frame = frame.collect()
         self._frame = frame

@@ -1,21 +1,34 @@
 """From whatever a user passes to a table."""
 
+import os
 import re
+import weakref
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from shutil import rmtree
+from tempfile import mkdtemp
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import unquote
 
-from offerpilot.archive import is_archive
+from offerpilot import archive, lake
+from offerpilot.columns.engine import explained
 from offerpilot.columns.table import Table
 from offerpilot.errors import InputError
+from offerpilot.files import inside, is_url, location, without_sheet
+from offerpilot.progress import progress
+from offerpilot.tables import delta
+from offerpilot.tables.folders import kind_of, listing, refuse_other_formats, table_files
 from offerpilot.tables.frames import FrameTable
+from offerpilot.tables.parquet import open_parquet
+from offerpilot.tables.parts import FileTable, Part
+from offerpilot.tables.text_files import open_csv, open_json
+from offerpilot.tables.workbook import open_workbook
 
-KINDS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
-}
+OPENERS = {"CSV": open_csv, "Parquet": open_parquet, "JSON Lines": open_json}
+_HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")
 
 
 class Frame(Protocol):
@@ -29,50 +42,70 @@ Source: TypeAlias = str | PathLike[str] | Frame | Mapping[str, Any]
 
 
 def open_table(source: Source) -> Table:
-    """Open a CSV, Parquet or JSON Lines file, a folder of them, a frame or a dict of arrays."""
+    """Open a file, a workbook's sheet, a folder, a Delta table, an archive, a frame or a dict of arrays.
+
+    A path may be an S3 or Azure URL, and `book.xlsx#Sheet` names a sheet.
+    """
     if isinstance(source, Table):
         return source
-    if isinstance(source, str | PathLike) and is_archive(source):
-        from offerpilot.archive.sessions import ArchiveTable
-
-        return ArchiveTable(Path(source))
     if isinstance(source, str | PathLike):
-        from offerpilot.tables.disk import open_files
-
-        paths = _files(Path(source))
-        return open_files(str(source), _kind(paths[0]) or "csv", paths)
+        return _open_path(location(source))
     if isinstance(source, Mapping) or hasattr(type(source), "columns"):
         return FrameTable(source)
     raise InputError(f"expected a path, a data frame or a dict of columns, not {type(source).__name__}")
 
 
 def partitions(source: Source) -> list[Source]:
-    """The files of a folder in the order they are read; anything else is one partition."""
-    if isinstance(source, str | PathLike) and not is_archive(source):
-        return [*_files(Path(source))]
+    """A table for each file of a folder, in the order they are read; anything else is one partition."""
+    if isinstance(source, str | PathLike):
+        if isinstance(table := open_table(source), FileTable):
+            return [FileTable(part.origin, [replace(part, commas=table.commas)]) for part in table.parts]
+        return [source if is_url(source) else os.path.abspath(source)]
     return [source]
 
 
-def _kind(path: Path) -> str | None:
-    return KINDS.get(Path(re.sub(r"\.(gz|zst)$", "", path.name.lower())).suffix)
+def _open_path(origin: str) -> Table:
+    if archive.is_archive(origin):
+        return archive.open_archive(origin)
+    path, sheet = without_sheet(origin)
+    names = listing(path)
+    if names is None:
+        kind = kind_of(path) or "CSV"
+        if kind == "workbook":
+            return open_workbook(path, sheet)
+        return FileTable(origin, [_open_part(path, kind)])
+    if archive.MANIFEST in names:
+        return _copy_of_archive(origin, names)
+    if any(name.startswith(f"{delta.LOG}/") for name in names):
+        return delta.open_delta(origin, names)
+    refuse_other_formats(origin, names)
+    kind, names = table_files(origin, names)
+    with progress("Opening files"), ThreadPoolExecutor(lake.REQUESTS_AT_ONCE) as pool:
+        parts = list(pool.map(lambda name: _open_part(inside(origin, name), kind), names))
+    if kind == "JSON Lines":  # Writers leave a null's key out, so a file may lack a key altogether.
+        keys = {name: None for part in parts for name in part.names}
+        parts = [replace(part, constants={**keys, **part.constants}) for part in parts]
+    return FileTable(origin, parts)
 
 
-def _files(path: Path) -> list[Path]:
-    if path.is_file():
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise InputError(f"{path} is a workbook; save the sheet as CSV UTF-8")
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"{path} is not a regular file" if path.exists() else f"{path} does not exist")
-    found = [
-        file
-        for file in path.rglob("*")
-        if _kind(file) and file.is_file() and not any(p[0] in "._" for p in file.relative_to(path).parts)
-    ]
-    # Beside real tables, these are notes and settings.
-    found = [file for file in found if file.suffix not in (".txt", ".json")] or found
-    kinds = {_kind(file) or "" for file in found}
-    if len(kinds) != 1:
-        holds = f"mixes {' and '.join(sorted(kinds))}" if kinds else "holds no CSV, Parquet or JSON Lines"
-        raise InputError(f"the folder {path} {holds} files")
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+def _open_part(path: str, kind: str) -> Part:
+    """A `key=value` folder gives a column to a file that does not have its own."""
+    if kind not in OPENERS:
+        raise InputError(f"cannot read {path}: {kind} files are not supported; use CSV or Parquet")
+    with explained(path):
+        part = OPENERS[kind](path)
+    folders = re.findall(r"(?<=/)([^/=]+)=([^/=]*)(?=/)", part.path)
+    return replace(part, constants={key: None if v in _HIVE_NULLS else unquote(v) for key, v in folders})
+
+
+def _copy_of_archive(url: str, names: list[str]) -> Table:
+    copy = mkdtemp(prefix="offerpilot-")
+    try:
+        lake.mirror(url, [name for name in names if name.startswith("_")], Path(copy))
+        table = archive.open_archive(copy)
+    except BaseException:
+        rmtree(copy)
+        raise
+    weakref.finalize(table, rmtree, copy, ignore_errors=True)
+    table.origin = url
+    return table

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -10,10 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offerpilot.columns import queries
 from offerpilot.errors import InputError
 from offerpilot.labels import label
-from offerpilot.tables import open_table, partitions, write_table
+from offerpilot.tables import open_table, partitions, parts, write_table
 
 CLEAN = "id,offer,total spend\n9223372036854775807,0.5,0\n9223372036854775806,0.45,1234.5\n7,0.5,\n"
 IDS = ["9223372036854775807", "9223372036854775806", "7"]
@@ -126,7 +126,7 @@ def test_a_broken_file_is_refused(csv, name):
 
 @pytest.mark.parametrize(("separator", "last"), [(",", "29.99"), (";", "29,99"), (";", "29.99")])
 def test_a_column_may_start_with_thousands_of_zeros(csv, monkeypatch, separator, last):
-    monkeypatch.setattr(queries, "BATCH_ROWS", 2048)
+    monkeypatch.setattr(parts, "BATCH_ROWS", 2048)
     path = csv("x,y\n".replace(",", separator) + f"0{separator}a\n" * 30_000 + f"{last}{separator}b\n")
     assert numbers(path).sum() == 29.99
     assert texts(path, "y") == ["a"] * 30_000 + ["b"]
@@ -204,6 +204,8 @@ def test_spellings_of_one_instant(written):
         ["30.09.24", "01.10.24"],
         ["week 9", "week 10"],
         ["2023Q4", "Q1 2024"],
+        ["Q42020", "Q12021"],
+        ["W522020", "W12021"],
         ["Dec 2023", "January 2024"],
         ["2023-12", "2024-01"],
         ["2024-W09", "2024-W10"],
@@ -223,6 +225,7 @@ def test_periods_keep_their_order(periods):
         (["02/09/2024", "03/09/2024"], "day or the month"),
         (["24-09-30", "24-10-01"], "no clear year"),
         (["Sep 30", "Oct 01"], "no clear year"),
+        (["Jan 05", "Jan 12", "Feb 02"], "no clear year"),
         (["spring", "autumn"], "no clear order"),
         (["13/01/2024", "01/13/2024"], "no clear order"),
         (["2024-01-01", "soon"], "row 2"),
@@ -245,3 +248,71 @@ def test_written_text_is_no_formula_in_a_spreadsheet(tmp_path):
         write_table(tmp_path / name, columns)
         assert texts(tmp_path / name) == expected
         np.testing.assert_array_equal(numbers(tmp_path / name, "n"), columns["n"])
+
+
+@pytest.mark.parametrize("batch", [2, 1000])
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["1,788", "950", "3", "12.5"], [1788, 950, 3, 12.5]),
+        (["1,788", "950", "3", "1,234,567"], [1788, 950, 3, 1234567]),
+        (["1,788", "950", "3", "12,5"], [1.788, 950, 3, 12.5]),
+        (["1.788", "950", "3", "1.200,5"], [1788, 950, 3, 1200.5]),
+        (["1.788", "950", "3", "4"], [1.788, 950, 3, 4]),
+        (["1,788", "950", "3", "4"], "row 1.*decimals or thousands"),
+        (["1.5", "950", "3", "4,5"], "row 4.*another decimal mark than '1.5' in row 1"),
+    ],
+)
+def test_a_column_is_read_on_its_own_evidence(csv, monkeypatch, batch, written, expected):
+    monkeypatch.setattr(parts, "BATCH_ROWS", batch)
+    for stray in ("1,2", "1.2"):
+        notes = [stray, "a", "b", "c"]
+        path = csv("x,note\n" + "".join(f'"{x}","{note}"\n' for x, note in zip(written, notes, strict=True)))
+        if isinstance(expected, str):
+            with pytest.raises(InputError, match=expected):
+                numbers(path)
+        else:
+            assert list(numbers(path)) == expected
+
+
+def test_decimal_commas_elsewhere_put_a_lone_point_in_doubt(csv):
+    with pytest.raises(InputError, match="decimals or thousands"):
+        numbers(csv("x\ty\n12.000\t0,5\n500\t0,45\n"))
+
+
+@pytest.mark.parametrize(("prefix", "count"), [("Q", 4), ("H", 2), ("W", 52), ("", 12)])
+@pytest.mark.parametrize(
+    "layout", ["{0}{1}", "{0:02}{1}", "{0}{2}", "{0}.{1}", "{0}.{2}", "{0}-{1}", "{1}{0}", "{1}.{0}"]
+)
+def test_periods_are_put_in_their_true_order_or_refused(prefix, count, layout):
+    periods = [prefix + layout.format(i + 1, year, year % 100) for year in (2020, 2021) for i in range(count)]
+    for spelt in (periods, texts({"x": periods})):  # Panels order their labels.
+        with contextlib.suppress(InputError):
+            assert (np.diff(times(spelt)) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "days", [[30012024, 1022024], [300124, 10224], [12312023, 1012024], [12.2023, 1.2024]]
+)
+def test_numbers_with_the_year_last_are_refused(days):
+    with pytest.raises(InputError, match="not in the order of time"):
+        times(days)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        *(range(1, 400), range(1990, 2030), range(41_950, 42_050), range(0, 1000, 7), np.arange(1, 9) / 4),
+        *([201911, 201912, 202011, 202012], [20200131, 20200229, 20200430], [20204, 20211], [2020.5, 2021]),
+    ],
+)
+def test_numbers_in_the_order_of_time_are_kept(counts):
+    assert list(times(list(counts))) == list(counts)
+
+
+def test_an_arm_called_none_survives_among_numbers():
+    assert texts({"x": ["10", "None", "20", "NA"]}) == ["10", "None", "20", None]
+    assert open_table({"x": ["10", "n/a"]}).read(labels=["x"], named="N/A").labels["x"].levels == [
+        "10",
+        "n/a",
+    ]
