@@ -6,15 +6,14 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from offerpilot.archive import CONTEXT, event_files, read_settings
-from offerpilot.archive.store import events_table, read_events
+from offerpilot.archive.events import events_table, read_events
+from offerpilot.archive.layout import CONTEXT, IDS_PER_DAY, POSITION, day_number, event_files, read_settings
 from offerpilot.columns.cells import Column, to_numpy
 from offerpilot.columns.engine import Part, connect, explained, file_list, identifier, literal
 from offerpilot.columns.queries import QueryTable
@@ -24,9 +23,11 @@ from offerpilot.progress import progress
 BLOCK_FILES = 40  # Days are joined in blocks of about this many files, which bounds the memory.
 MAX_OPEN_SHARE = 0.1
 ORDER = "time, session_id"
-_IDS_PER_MILLISECOND = 1 << 22
 
-_SWAPPED = "coalesce(outcome.offer_id <> e.offer_id, false)"
+_SWAPPED = "(decision is not null and coalesce(outcome.offer_id, e.offer_id) is distinct from e.offer_id)"
+_NO_OFFER = "(decision is not null and coalesce(outcome.offer_id, e.offer_id) is null)"
+_CLOSED = f"(outcome is not null or expired or {_NO_OFFER})"
+_TERMS = ("list_price", "unit_cost", "max_quantity", "stock", "stock_left", "stock_to_come", "bid_price")
 COLUMNS = {
     "session_id": "coalesce(session_id, orphan_id)",
     "member_id": "member_id",
@@ -36,22 +37,27 @@ COLUMNS = {
     "phase": "case when arm = 'shadow' then 'shadow' when share = 0 then 'off' when share = 1 then 'full' "
     "when share > 0 then 'split' end",
     "offer_id": "coalesce(outcome.offer_id, e.offer_id)",
-    "price": f"if({_SWAPPED} or price is null, outcome.revenue / nullif(outcome.quantity, 0), price)",
+    "price": f"if({_SWAPPED} or price is null, outcome.paid / nullif(outcome.bought, 0), price)",
     "propensity": f"if({_SWAPPED}, null, propensity)",
     "probabilities": f"if({_SWAPPED}, null, probabilities)",
     "eligible": "eligible",
     "reason": f"if({_SWAPPED}, 'fallback', reason)",
     "model_version": "model",
-    "status": "case when outcome.quantity > 0 then 'purchased' when outcome.quantity = 0 then 'declined' "
+    "status": "case when outcome.bought > 0 then 'purchased' when outcome.unfilled > 0 then 'unfilled' "
+    f"when {_NO_OFFER} then 'no_offer' when outcome is not null then 'declined' "
     "when expired then 'expired' else 'open' end",
-    "quantity": "coalesce(outcome.quantity, if(expired, 0, null))",
-    "revenue": "coalesce(outcome.revenue, if(expired, 0, null))",
+    "quantity": f"if({_CLOSED}, coalesce(outcome.bought - outcome.refunded_quantity, 0), null)",
+    "revenue": f"if({_CLOSED}, coalesce(outcome.revenue, 0), null)",
     "late": "coalesce(outcome.late, false)",
     "outcome_time": "make_timestamp((outcome.time * 1e6)::bigint)",
     "shadow_offer_id": "shadow_offer_id",
     "conversion": "conversion",
     "expected_quantity": "expected_quantity",
     "penalty": "penalty",
+    **{name: name for name in _TERMS},
+    **{
+        name: f"coalesce(outcome.{name}, 0)" for name in ("unfilled", "refunded_quantity", "refunded_revenue")
+    },
 }
 
 
@@ -67,8 +73,10 @@ class ArchiveTable(QueryTable):
         # The newest file may be replaced at any moment, so it is read once, whole.
         self._newest = paths[-1] if paths else None
         self._engine.register("newest", read_events(self._newest) if self._newest else events_table([]))
+        self._engine.register("blank", events_table([]))  # gives format 1's files the later columns
         self._chosen = list(self._days)[days]
         with explained(str(folder)), progress("Joining sessions"):
+            self._gather_refunds()
             joined = [self._join(block) for block in self._blocks()]
             context = list(dict.fromkeys(name for _, names in joined for name in names))
             cut = self._unsettled_from(joined[-1][0])
@@ -104,31 +112,39 @@ class ArchiveTable(QueryTable):
         runs = groupby(zip(totals // BLOCK_FILES, self._chosen, strict=True), lambda pair: pair[0])
         return [[day for _, day in run] for _, run in runs] or [[]]
 
-    def _events(self, block: Sequence[str]) -> str:
-        """The events of a block and its neighbours. Days without traffic do not count."""
-        days, reach = list(self._days), self.settings.reach
-        near = days[max(0, days.index(block[0]) - reach) : days.index(block[-1]) + reach + 1] if block else []
-        paths = [path for day in near for path in self._days[day]]
-        sources = ["from newest"] if not paths or self._newest in paths else []
+    def _events(self, days: Sequence[str]) -> str:
+        paths = [path for day in days for path in self._days[day]]
+        sources = ["from blank", *["from newest"] * (self._newest in paths)]
         if sealed := [path for path in paths if path != self._newest]:
             sources += [
                 f"from read_parquet({file_list(sealed)}, union_by_name = true, hive_partitioning = false)"
             ]
-        position = (
-            f"split_part(id, '-', 1)::ubigint * {_IDS_PER_MILLISECOND} + split_part(id, '-', 2)::ubigint"
+        return f"(select *, {POSITION} as position from ({' union all by name '.join(sources)}))"
+
+    def _gather_refunds(self) -> None:
+        """A refund may come on any later day. One that a failover made the caller repeat counts once."""
+        later = [day for day in self._days if self._chosen and day >= self._chosen[0]]
+        self._engine.execute(
+            "create temp table refunds as "
+            "select session_id, began, quantity, revenue::varchar::decimal(38, 18) as revenue "
+            f"from (select distinct on (session_id, began, refund_id) * from {self._events(later)} "
+            "where kind = 'refund' order by position desc)"
         )
-        return f"(select *, {position} as position from ({' union all by name '.join(sources)}))"
 
     def _join(self, block: Sequence[str]) -> tuple[str, list[str]]:
         """The SQL of a block's sessions, and the context fields that they have."""
-        events = self._events(block)
-        first, last = (_day_number(block[0]), _day_number(block[-1])) if block else (0, 0)
+        days, reach, deleted = list(self._days), self.settings.reach, self.settings.deleted_through
+        # Days without traffic do not count towards the reach: an offer expires when the service next runs.
+        near = days[max(0, days.index(block[0]) - reach) : days.index(block[-1]) + reach + 1] if block else []
+        events = self._events(near)
+        first, last = (day_number(block[0]), day_number(block[-1])) if block else (0, 0)
         link = files(__package__).joinpath("link.sql").read_text(encoding="utf-8")
         link = link.format(
             events=events,
-            first=first,
-            last=last,
-            day=86_400_000 * _IDS_PER_MILLISECOND,
+            first=first * IDS_PER_DAY,
+            end=(last + 1) * IDS_PER_DAY,
+            # Just after a deleted day, an outcome with no decision is what is left of a deleted session.
+            orphans_from=(day_number(deleted) + 1 + reach) * IDS_PER_DAY if deleted else 0,
             memory=self.settings.memory_seconds,
         )
         self._engine.execute(f"create temp table link_{first} as {link}")
@@ -142,7 +158,7 @@ class ArchiveTable(QueryTable):
         Purchases are reported sooner than declines expire, so those would be mostly purchases.
         """
         young = self._engine.sql(
-            f"select e.time, outcome is null and not expired from {query} where "
+            f"select e.time, not {_CLOSED} from {query} where not {_NO_OFFER} and "
             f"e.time > (select max(time) from newest) - {self.settings.open_seconds} order by 1, 2"
         ).to_arrow_table()
         time, is_open = (to_numpy(column.combine_chunks()) for column in young.columns)
@@ -155,8 +171,8 @@ class ArchiveTable(QueryTable):
             return identifier(field) if field in present else "null"
 
         columns = COLUMNS | {
-            "settled": f"(outcome is not null or expired) and coalesce(e.time < '{cut!r}'::double, true)",
-            "segment": value(CONTEXT + (self.settings.per or "")) + "::varchar",
+            "settled": f"{_CLOSED} and coalesce(e.time < '{cut!r}'::double, true)",
+            "segment": f"coalesce({value(CONTEXT + (self.settings.per or ''))}::varchar, e.segment)",
         }
         columns |= {_feature_column(field.removeprefix(CONTEXT)): value(field) for field in context}
         select = ", ".join(f"{sql} as {identifier(name)}" for name, sql in columns.items())
@@ -168,7 +184,3 @@ def _feature_column(name: str) -> str:
     """A feature's own name, unless the archive has a column of that name."""
     taken = name_key(name) in map(name_key, [*COLUMNS, "settled", "segment", "date"])
     return CONTEXT + name if taken else name
-
-
-def _day_number(day: str) -> int:
-    return (date.fromisoformat(day) - date(1970, 1, 1)).days

@@ -8,11 +8,13 @@ from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 from prometheus_client import CollectorRegistry, start_http_server
 from redis import RedisError
 
 from offerpilot.archive import is_archive
+from offerpilot.archive.locks import sidecar_lock
+from offerpilot.archive.store import EventStore
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
 from offerpilot.files import remove_drafts
@@ -53,7 +55,7 @@ def run_sidecar(
         jobs["evaluate"] = Job(every, "evaluate", folder, model, days, *policies)
     metrics = SidecarMetrics(campaign.name, folder, jobs)
     with ExitStack() as cleanup:
-        lock = FileLock(folder / ".lock", blocking=False)
+        lock = sidecar_lock(folder)
         cleanup.callback(lock.release)
         sidecar = _Sidecar(campaign, redis, metrics, lock)
         for job in jobs.values():
@@ -125,7 +127,7 @@ class _Sidecar:
                 self._lock.acquire()
             if not self._lock.is_locked:
                 return False
-            self._archiver = Archiver(self._campaign, self._url, self._folder)
+            self._archiver = Archiver(EventStore(self._folder, self._campaign), self._url)
             remove_drafts(self._folder)
         count = self._archiver.step()
         self._metrics.archived += count

@@ -36,10 +36,15 @@ def decision(session, at, offer="high", **changes):
     } | changes
 
 
-def outcome(session, at, quantity, offer="high", late=False):
+def outcome(session, at, quantity, offer="high", late=False, **changes):
     revenue = quantity * (2.0 if offer == "high" else 1.0)
     fields = {"offer_id": offer, "quantity": quantity, "revenue": revenue, "late": late}
-    return "outcome", {"session_id": session, "time": START + at, **fields}
+    return "outcome", {"session_id": session, "time": START + at, **fields} | changes
+
+
+def refund(session, at, began, quantity, revenue, refund_id="r"):
+    fields = {"began": START + began, "refund_id": refund_id, "quantity": quantity, "revenue": revenue}
+    return "refund", {"session_id": session, "time": START + at, **fields}
 
 
 def expiry(session, at):

@@ -1,13 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from offerpilot.archive import open_archive, sessions, store
+from offerpilot.archive.export import export_sessions
 from offerpilot.archive.store import EventStore
 from offerpilot.campaign import parse_campaign
 from offerpilot.errors import InputError
 from offerpilot.logs import read_log
 from offerpilot.tables import open_table
-from tests.sidecar.events import CAMPAIGN, DAY, FIELDS, START, decision, expiry, outcome, stamped
+from tests.fixtures import format1
+from tests.sidecar.events import CAMPAIGN, DAY, FIELDS, START, decision, expiry, outcome, refund, stamped
 
 
 def archive(folder, events, at_a_time=1000):
@@ -118,6 +121,72 @@ def test_a_folder_belongs_to_one_campaign_and_one_format(tmp_path):
         EventStore(tmp_path / "a", parse_campaign(FIELDS | {"name": "other"}))
     with pytest.raises(InputError, match="holds other files"):
         EventStore(tmp_path, CAMPAIGN)
-    (tmp_path / "a/_archive.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="format 2"):
+    (tmp_path / "a/_archive.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="format 3"):
         open_table(tmp_path / "a")
+
+
+def test_outcomes_add_up_net_of_refunds_however_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(sessions, "BLOCK_FILES", 1)
+    terms = {"stock": "AC1", "stock_left": 3, "stock_to_come": 9.5, "list_price": 4, "bid_price": 2.5}
+    twice = outcome("twice", 3, 2, revenue=0.2, purchase_id="b")
+    events = [
+        *(decision("twice", 0), outcome("twice", 1, 0), outcome("twice", 2, 1, revenue=0.1), twice, twice),
+        decision("none", 4, None, price=None, **terms),
+        *(decision("short", 5), outcome("short", 6, 0, unfilled=2)),
+        *(decision("reused", 7), outcome("reused", 8, 5, revenue=123456.78), outcome("orphan", 500, 1)),
+        *(
+            event
+            for day in range(1, 9)
+            for event in (decision(f"d{day}", day * DAY), expiry(f"d{day}", day * DAY))
+        ),
+        *(decision("reused", 9 * DAY), outcome("reused", 9 * DAY, 1)),
+        *[refund("reused", 90 * DAY, 7, 2, 0.07)] * 2,
+        *(refund("reused", 90 * DAY, 7, 0, 0.01, "s"), refund("orphan", 90 * DAY, 9, 1, 2)),
+    ]
+    names = "session_id", "status", "quantity", "revenue", "unfilled", "refunded_quantity", "refunded_revenue"
+    writer = EventStore(tmp_path, CAMPAIGN)
+    for event in stamped(events):
+        writer.append([event])
+        if event[1] == "refund":
+            export_sessions(tmp_path)
+    for source in (tmp_path, pd.read_parquet(tmp_path)):
+        assert [row for row in rows(source, *names) if row[1] != "expired"] == [
+            ("twice", "purchased", "3", "0.3", "0", "0", "0"),
+            ("none", "no_offer", "0", "0", "0", "0", "0"),
+            ("short", "unfilled", "0", "0", "2", "0", "0"),
+            ("reused", "purchased", "3", "123456.7", "0", "2", "0.08"),
+            ("orphan", "purchased", "0", "0", "0", "1", "2"),
+            ("reused", "purchased", "1", "2", "0", "0", "0"),
+        ]
+        none = rows(source, "offer_id", "price", "settled", *terms)[1]
+        assert none == (None, None, "true", "AC1", "3", "9.5", "4", "2.5")
+
+
+def test_only_the_days_that_changed_are_exported_again(tmp_path):
+    events = [event for day in range(5) for event in declined(1, day * DAY)]
+    export_sessions(archive(tmp_path, events))
+    before = {path: path.stat().st_mtime_ns for path in sorted(tmp_path.glob("date=*/*"))}
+    export_sessions(archive(tmp_path, [*events, outcome(f"s{3 * DAY}", 4 * DAY + 9, 2)]))
+    assert [path.stat().st_mtime_ns != stamp for path, stamp in before.items()] == [0, 0, 0, 1, 1]
+    assert pd.read_parquet(tmp_path).quantity.sum() == 2
+
+
+def test_a_feature_named_like_a_column_is_still_trained_on(tmp_path):
+    campaign = parse_campaign(FIELDS | {"features": {"numeric": ["List Price"], "categorical": ["stock"]}})
+    context = {"List Price": 7, "stock": "low", "route": "YYZ"}
+    log = read_log(campaign, archive(tmp_path, declined(1, context=context, stock="AC1", list_price=3)))
+    assert (log.numeric.tolist(), log.categorical[0].levels) == ([[7]], ["low"])
+
+
+def test_a_format_1_archive_takes_new_events_and_keeps_its_own(tmp_path):
+    folder = format1.copy_archive(tmp_path)
+    before = pd.read_parquet(folder)
+    sale = before[before.quantity > 0].iloc[0]
+    began = sale.time.timestamp() - START
+    EventStore(folder).append(list(stamped([refund(sale.session_id, began + 60 * DAY, began, 1, 0.01)])))
+    export_sessions(folder)
+    after = pd.read_parquet(folder)
+    assert after.refunded_revenue.sum() == pytest.approx(before.revenue.sum() - after.revenue.sum()) == 0.01
+    kept = before.columns.drop(["quantity", "revenue", "date", "settled"])
+    pd.testing.assert_frame_equal(after[kept], before[kept])

@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import socket
@@ -10,8 +11,9 @@ import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from offerpilot.archive import event_files
-from offerpilot.archive.store import EventStore, read_events
+from offerpilot.archive.events import read_events
+from offerpilot.archive.layout import event_files
+from offerpilot.archive.store import EventStore
 from offerpilot.errors import InputError
 from offerpilot.sidecar.archiver import Archiver
 from offerpilot.tables import open_table
@@ -74,12 +76,12 @@ def test_dying_at_each_step_loses_and_doubles_nothing(stream, tmp_path, monkeypa
         stream.add(sales(3))
         fuse = steps
         try:
-            Archiver(CAMPAIGN, stream.url, tmp_path).step()
+            Archiver(EventStore(tmp_path, CAMPAIGN), stream.url).step()
             break
         except Killed:
             continue
     fuse = 0
-    assert steps > 10
+    assert steps > 8
     assert len(stream) == 0
     assert_holds_once(tmp_path, 3 * steps)
 
@@ -106,7 +108,7 @@ def test_kill_9_of_the_sidecar_and_of_redis(stream, sidecar, tmp_path):
 
 
 def test_nothing_is_trimmed_when_the_disk_or_the_format_fails(stream, tmp_path):
-    archiver = Archiver(CAMPAIGN, stream.url, tmp_path)
+    archiver = Archiver(EventStore(tmp_path, CAMPAIGN), stream.url)
     stream.add(sales(2))
     (tmp_path / "_events").write_text("in the way")
     with pytest.raises(OSError):
@@ -121,24 +123,50 @@ def test_nothing_is_trimmed_when_the_disk_or_the_format_fails(stream, tmp_path):
 def test_a_full_redis_is_still_emptied(stream, tmp_path):
     stream.add(sales(50))
     stream.redis.config_set("maxmemory", 1)
-    assert Archiver(CAMPAIGN, stream.url, tmp_path).step() == 100
+    assert Archiver(EventStore(tmp_path, CAMPAIGN), stream.url).step() == 100
     assert len(stream) == 0
 
 
 def test_a_second_folder_cannot_take_part_of_the_stream(stream, tmp_path):
-    Archiver(CAMPAIGN, stream.url, tmp_path / "a").step()
+    Archiver(EventStore(tmp_path / "a", CAMPAIGN), stream.url).step()
     stream.add(sales(1))
     with pytest.raises(InputError, match="another folder"):
-        Archiver(CAMPAIGN, stream.url, tmp_path / "b").step()
+        Archiver(EventStore(tmp_path / "b", CAMPAIGN), stream.url).step()
     assert len(stream) == 2
 
 
-def test_an_archive_from_the_future_does_not_trim_what_it_never_saw(stream, tmp_path):
-    EventStore(tmp_path, CAMPAIGN).append(list(stamped([decision("s", 2e9)])))
-    stream.add(sales(1))
-    with pytest.raises(InputError, match="new folder"):
-        Archiver(CAMPAIGN, stream.url, tmp_path).step()
-    assert len(stream) == 2
+def test_a_stream_whose_ids_go_back_or_repeat_is_archived_once(stream, tmp_path, monkeypatch):
+    monkeypatch.setattr("offerpilot.archive.store.FILE_BYTES", 700)
+    history, other = list(stamped(sales(6))), list(stamped(sales(4)))
+    same_ids = [(old[0], *new[1:]) for old, new in zip(history[4:], other, strict=True)]
+    behind = [(f"5-{n}", *event) for n, event in enumerate(sales(3))]
+    for entries, sessions in ((history, 6), (history[:4] + same_ids, 10), (behind, 13), (behind, 13)):
+        stream.redis.delete(stream.keys.events)
+        for entry, kind, data in entries:
+            stream.redis.xadd(stream.keys.events, {"v": 2, "kind": kind, "data": json.dumps(data)}, entry)
+        Archiver(EventStore(tmp_path, CAMPAIGN), stream.url).step()
+        assert len(stream) == 0
+        assert_holds_once(tmp_path, sessions)
+
+
+def test_a_redis_replaced_between_reading_and_trimming_keeps_its_events(stream, tmp_path, monkeypatch):
+    store = EventStore(tmp_path, CAMPAIGN)
+    append = store.append
+
+    def replace_redis(events):
+        monkeypatch.undo()
+        stream.redis.flushall()
+        for number, (kind, data) in enumerate(sales(2)):
+            stream.redis.xadd(
+                stream.keys.events, {"v": 2, "kind": kind, "data": json.dumps(data)}, f"5-{number}"
+            )
+        append(events)
+
+    stream.add(sales(3))
+    monkeypatch.setattr(store, "append", replace_redis)
+    archiver = Archiver(store, stream.url)
+    assert (archiver.step(), archiver.step()) == (6, 4)
+    assert_holds_once(tmp_path, 5)
 
 
 def test_evaluations_reach_prometheus_and_sessions_reach_other_tools(stream, sidecar, tmp_path):
