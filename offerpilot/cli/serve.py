@@ -19,6 +19,12 @@ def register(commands: Commands) -> None:
         metavar="STAGE",
         help="a new campaign's rollout, such as shadow; default full",
     )
+    parser.add_argument(
+        "--keep-alive",
+        type=int,
+        metavar="SECONDS",
+        help="set above your load balancer's idle time; default 620",
+    )
     _add_place(parser, "run a private Redis in this folder; default MODEL_DIR/state")
 
     parser = add_command(
@@ -74,7 +80,15 @@ def _place(args: argparse.Namespace) -> dict[str, Any]:
 def _serve(args: argparse.Namespace) -> None:
     from offerpilot.service.runtime.server import run
 
-    run(args.model_dir, args.host, args.port, args.workers, start_at=args.start_at, **_place(args))
+    run(
+        args.model_dir,
+        args.host,
+        args.port,
+        args.workers,
+        start_at=args.start_at,
+        keep_alive=args.keep_alive,
+        **_place(args),
+    )
 
 
 def _rollout(args: argparse.Namespace) -> Any:

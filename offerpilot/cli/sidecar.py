@@ -3,6 +3,7 @@ import os
 
 from offerpilot.cli.options import Commands, add_command
 from offerpilot.errors import InputError
+from offerpilot.service.runtime.log import start_log
 
 
 def register(commands: Commands) -> None:
@@ -22,7 +23,6 @@ def register(commands: Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import logging
     import signal
     import threading
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("give the service's Redis with --redis URL or OFFERPILOT_REDIS")
     if not 0 < args.port < 65_536:
         raise InputError(f"--port {args.port} is not between 1 and 65535")
-    logging.basicConfig(format="offerpilot sidecar: %(message)s")
+    start_log()
     stop = threading.Event()
     for number in () if args.once else (signal.SIGTERM, signal.SIGINT):
         # From another thread, since the handler may interrupt a wait that holds the event's lock.

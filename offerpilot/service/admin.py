@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import orjson
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 
 from offerpilot.campaign import Campaign, Features, parse_campaign
 from offerpilot.errors import InputError
@@ -220,7 +220,10 @@ def _only_campaign(url: str) -> str:
 
 
 def _check_server(client: Any) -> None:
-    info = client.info()
+    try:
+        info = client.info()
+    except ResponseError:  # some plans refuse INFO
+        return
     if int(str(info["redis_version"]).split(".")[0]) < 7:
         raise InputError(f"Redis is version {info['redis_version']}; version 7 or later is needed")
     if info["maxmemory_policy"] != "noeviction":

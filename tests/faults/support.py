@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import httpx
@@ -110,7 +110,6 @@ class Server:
             assert announcement, self.log()
             self.url = announcement.split()[2]
             self.http = httpx.Client(base_url=self.url, timeout=30, verify=False)
-            self.http.get("/readyz")
         return self
 
     __enter__ = ready
@@ -139,6 +138,18 @@ class Server:
 
     def outcome(self, session, quantity, **fields):
         return self.post("/outcome", session, quantity=quantity, **fields)
+
+    def sell(self, session, offer_id="off40", quantity=1_000):
+        self.offer(session, offer_id)
+        assert self.outcome(session, quantity).json()["status"] == "booked"
+
+    def publish(self, model):
+        command("publish", model, "--redis", self.redis.url)
+        self.recovered()
+
+    def recovered(self):
+        """Wait until the books can be written."""
+        eventually(lambda: self.outcome("nobody", 0).status_code == 404)
 
     def status(self):
         return self.http.get("/status").json()
@@ -204,3 +215,28 @@ class RedisServer:
             yield
         finally:
             self.start()
+
+
+@contextmanager
+def sentinel_group(folder, replicas=1, password=None):
+    """Yields a sentinel that watches the service `books`, and its servers with the primary first."""
+    with ExitStack() as stack:
+        servers = [stack.enter_context(RedisServer(folder / "primary"))]
+        following = f"replicaof 127.0.0.1 {servers[0].port}"
+        servers += [
+            stack.enter_context(RedisServer(folder / f"replica-{n}", following)) for n in range(replicas)
+        ]
+        eventually(lambda: servers[0].replicas() == replicas)
+        watch = (
+            f"sentinel monitor books 127.0.0.1 {servers[0].port} 1",
+            "sentinel down-after-milliseconds books 5000",
+        )
+        yield (
+            stack.enter_context(RedisServer(folder / "sentinel", *watch, sentinel=True, password=password)),
+            servers,
+        )
+
+
+def fail_over(sentinel):
+    """Start a planned failover, as soon as the sentinel knows a replica to promote."""
+    eventually(lambda: sentinel.client.execute_command("SENTINEL", "FAILOVER", "books") or True)

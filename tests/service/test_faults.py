@@ -67,7 +67,7 @@ def test_killing_workers_and_with_them_the_learner(variant, redis_url):
             crowd.wait_for(300)
             learner = second.redis("HGET", second.keys.state, "learner")
             for child in psutil.Process(process.pid).children():
-                if "--multiprocessing-fork" in child.cmdline():
+                if "offerpilot.service.runtime.worker" in child.cmdline():
                     child.kill()
             crowd.wait_for(300)
         audit(crowd, second)

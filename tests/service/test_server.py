@@ -14,7 +14,7 @@ import offerpilot
 from offerpilot import InputError
 from offerpilot.ledger.connection import connect
 from offerpilot.logs import read_log
-from offerpilot.service.runtime import embedded_redis
+from offerpilot.service.runtime import data_folder
 from offerpilot.service.runtime.embedded_redis import redis_at
 from tests.service.support import PATIENT, Crowd, Replica, command_line_server, eventually
 
@@ -106,7 +106,7 @@ def test_what_cannot_be_served_is_refused_with_its_cause(variant, options, cause
 
 
 def test_a_data_folder_takes_one_redis_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded_redis, "LOCK_SECONDS", 0.1)
+    monkeypatch.setattr(data_folder, "LOCK_SECONDS", 0.1)
     with (
         redis_at(None, tmp_path),
         pytest.raises(InputError, match="another server"),

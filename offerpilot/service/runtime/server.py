@@ -1,7 +1,7 @@
 """Start and stop the whole server: Redis if need be, the archiver, and the workers."""
 
-import gc
 import ipaddress
+import logging
 import os
 import signal
 import socket
@@ -12,16 +12,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from offerpilot.errors import InputError
 from offerpilot.service.admin import Folder, join
 from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
+from offerpilot.service.runtime.log import start_log
 from offerpilot.service.runtime.supervisor import Child
+from offerpilot.service.runtime.workers import Orders, run_workers
 
 KEY_VARIABLE = "OFFERPILOT_API_KEY"
-DRAIN_SECONDS = 10
 MAX_WORKERS = 256
+# Longer than a load balancer's, so that it closes first. Google's is fixed at 600.
+KEEP_ALIVE_SECONDS = 620
+
+log = logging.getLogger("offerpilot")
 
 
 def run(
@@ -32,63 +36,43 @@ def run(
     redis: str | None,
     data_dir: Folder | None,
     start_at: str,
+    keep_alive: int | None = None,
 ) -> None:
-    """Serve in this process until it is told to stop. Prints the URL once the port is listening."""
+    """Serve in this process until it is told to stop. Prints the URL once every worker answers."""
     if not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers must be from 1 to {MAX_WORKERS}")
+    keep_alive = KEEP_ALIVE_SECONDS if keep_alive is None else keep_alive
+    if keep_alive < 1:
+        raise InputError("--keep-alive must be at least 1 second")
+    start_log()
     api_key = os.environ.get(KEY_VARIABLE) or None
     # uvicorn raises the signal again once it has drained, and the blocks below must still unwind.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, api_key))
-        # The Prometheus client reads this when it is first imported.
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
-        _travel_light()
-        import uvicorn
-        from uvicorn.supervisors import Multiprocess
-
         from offerpilot.models.bundle import load_model
 
         model = load_model(model_dir)
         data_dir = data_dir or (None if redis else default_data_dir(model_dir))
-        url = stack.enter_context(redis_at(redis, data_dir))
+        writers: list[Child] = []
+        url = stack.enter_context(redis_at(redis, data_dir, writers=writers))
         deployment = join(url, model, alone=not redis, start_at=start_at)
-        print(deployment, file=sys.stderr)
+        log.info("%s", deployment)
         if deployment.settings.models[-1] != model.version:
-            print(
-                f"Model {model.version} is not the published one; see `offerpilot publish`", file=sys.stderr
-            )
+            log.warning("Model %s is not the published one; see `offerpilot publish`", model.version)
         if data_dir:
             archive = Path(data_dir, "archive")
-            print(f"Books in {data_dir}, archive in {archive}", file=sys.stderr)
+            log.info("Books in %s, archive in %s", data_dir, archive)
             sidecar = ["sidecar", str(model_dir), "--redis", url, "--archive", str(archive), "--archive-only"]
-            stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
-        else:
-            print(
-                "Events are kept for the retention period, or until `offerpilot sidecar` archives them",
-                file=sys.stderr,
+            writers.append(
+                stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
             )
-
-        config = uvicorn.Config(
-            partial(_worker, url, model.campaign.name, api_key, os.getpid() if workers > 1 else None),
-            factory=True,
-            workers=workers,
-            ws="none",
-            lifespan="on",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,  # longer than a load balancer's, so that it closes first
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-        listener.listen(config.backlog)
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        print(f"Serving on {address} (live page at /live, API at /docs)", flush=True)
-        if workers > 1:
-            Multiprocess(config, [listener]).run()
         else:
-            uvicorn.Server(config).run([listener])
+            log.info("Events are kept for the retention period, or until `offerpilot sidecar` archives them")
+
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        announce = partial(print, f"Serving on {address} (live page at /live, API at /docs)", flush=True)
+        run_workers(workers, Orders(url, model.campaign.name, api_key, keep_alive), listener, announce)
 
 
 @contextmanager
@@ -102,9 +86,11 @@ def serve(
     data_dir: Folder | None = None,
     api_key: str | None = None,
     start_at: str | float = "full",
+    keep_alive: int = KEEP_ALIVE_SECONDS,
 ) -> Iterator[str]:
     """Run `offerpilot serve` for the length of a `with` block, and yield its URL. Port 0 picks a free one."""
     options = {"host": host, "port": port, "workers": workers, "data-dir": data_dir, "start-at": start_at}
+    options["keep-alive"] = keep_alive
     command = _command(
         "serve", *(f"--{k}={v}" for k, v in options.items() if v is not None), "--", str(model_dir)
     )
@@ -121,21 +107,11 @@ def serve(
         if not words:
             errors.seek(0)
             raise InputError(errors.read().decode().strip().removeprefix("offerpilot: "))
-        _await_ready(words[2])
         yield words[2]
 
 
 def _command(*arguments: str) -> list[str]:
     return [sys.executable, "-m", "offerpilot", *arguments]
-
-
-def _await_ready(url: str) -> None:
-    from http.client import HTTPConnection
-
-    connection = HTTPConnection(url.removeprefix("http://"), timeout=120)
-    connection.request("GET", "/readyz")
-    connection.getresponse().close()
-    connection.close()
 
 
 def _bind(host: str, port: int, api_key: str | None) -> socket.socket:
@@ -151,21 +127,3 @@ def _bind(host: str, port: int, api_key: str | None) -> socket.socket:
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on {host}:{port}: {error}") from None
     return listener
-
-
-def _travel_light() -> None:
-    """Keep LightGBM from importing what only training uses, which would double a worker's memory."""
-    for name in ("sklearn", "pandas", "dask", "matplotlib"):
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-
-
-def _worker(*arguments: Any) -> Any:
-    _travel_light()
-    from threadpoolctl import threadpool_limits
-
-    from offerpilot.service.api.app import create_app
-
-    threadpool_limits(1)
-    # Requests make many short-lived objects and no cycles.
-    gc.set_threshold(50_000)
-    return create_app(*arguments)

@@ -1,0 +1,103 @@
+"""A sale on an offer's own terms is booked, and one that was acknowledged is never lost."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.faults.support import Server, archived, command, eventually, train
+
+NEW_LEDGER = pytest.mark.xfail(reason="awaits the new ledger")
+PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
+
+
+@NEW_LEDGER
+def test_a_purchase_after_a_decline_is_booked(server):
+    server.sell("s", "off40", 0)
+    assert [server.outcome("s", 5_000).json().get("status") for _ in range(2)] == ["booked", "repeated"]
+    assert server.outcome("s", 4_000).status_code == 409
+    status = server.status()
+    assert (status["sessions"], status["purchases"], status["revenue"], status["open_offers"]) == (
+        1,
+        1,
+        90,
+        0,
+    )
+
+
+@NEW_LEDGER
+def test_an_earlier_offer_stays_payable_after_a_lower_max_quantity(server, tmp_path):
+    server.offer("s", "off40")
+    server.publish(train(tmp_path / "lower", pricing={"max_quantity": 100}))
+    assert server.offer("later")["max_quantity"] == 100
+    assert server.outcome("s", 60_000, revenue=1_080, offer_id="off40").json()["status"] == "booked"
+
+
+def test_the_books_survive_a_model_folder_that_is_replaced(model, tmp_path):
+    folder = shutil.copytree(model, tmp_path / "model")
+    with Server(folder) as server:
+        server.sell("first")
+        server.offer("waiting", "off40")
+
+        shutil.rmtree(folder)
+        assert server.outcome("waiting", 1_000).status_code == 503
+        eventually(lambda: "Acknowledging nothing" in server.log())
+        assert not folder.exists()
+        shutil.copytree(model, folder)
+        eventually(lambda: server.outcome("waiting", 1_000).status_code == 200)
+
+        # This time the old folder is kept, and the new one brings older books of its own.
+        eventually(lambda: server.log().count("The books are in") == 1)
+        shutil.copytree(folder, tmp_path / "copy")
+        server.sell("third")
+        folder.rename(tmp_path / "old")
+        (tmp_path / "copy").rename(folder)
+        eventually(lambda: server.log().count("The books are in") == 2)
+        server.recovered()
+        server.sell("fourth")
+        assert "rollout off" in command("rollout", "off", "--data-dir", folder / "state")
+        eventually(lambda: server.children("sidecar"))
+        server.process.kill()
+    with Server(folder) as server:
+        assert server.status()["revenue"] == 4 * 18
+        command("rollout", "full", "--data-dir", folder / "state")
+        server.sell("fifth")
+        shutil.rmtree(folder)
+    assert "100% of members" in command("rollout", "--data-dir", folder / "state")
+
+
+def test_a_full_disk_stops_acknowledgements_and_loses_none(model, tmp_path):
+    if not shutil.which("unshare") or subprocess.run([*PRIVATE_MOUNTS, "true"]).returncode:
+        pytest.skip("needs to mount a small disk")
+    disk, kept = tmp_path / "disk", tmp_path / "kept"
+    disk.mkdir()
+    # The disk exists for the server alone, so what is on it when the server ends is copied out.
+    script = f'mount -t tmpfs -o size=8m small {disk} && "$@"; cp -r {disk} {kept}'
+    with Server(
+        model, "--data-dir", disk / "state", launcher=[*PRIVATE_MOUNTS, "sh", "-c", script, "sh"]
+    ) as server:
+        filler, sold = Path(f"/proc/{server.process.pid}/root{disk}/filler"), []
+
+        def sell_until_refused(name):
+            for n in range(100):
+                server.offer(f"{name}-{n}", "off40")
+            with pytest.raises(OSError, match="No space"):
+                filler.write_bytes(bytes(8 * 2**20))
+            for n in range(100):
+                if server.outcome(f"{name}-{n}", 1_000).status_code != 200:
+                    return f"{name}-{n}"
+                sold.append(n)
+
+        refused = sell_until_refused("first")
+        assert "No space left" in server.log()
+        filler.unlink()
+        eventually(lambda: server.outcome(refused, 1_000).status_code == 200)
+        assert sell_until_refused("second")
+        server.children("offerpilot serve")[0].terminate()
+        server.process.wait()
+
+    with Server(model, "--data-dir", kept / "state") as server:
+        assert server.status()["purchases"] - len(sold) in (1, 2)  # the last refused one may have been stored
+        quantity = server.status()["quantity"]
+    assert archived(kept / "state" / "archive")[1] == quantity
