@@ -68,9 +68,9 @@ def keep_inputs(output: Place | None, inputs: Iterable[object]) -> None:
     """Refuse an output that would replace an input, or be read as part of an input's folder."""
     if output is None:
         return
-    target = _identity(output)
+    target = identity(output)
     for given in (path for path in inputs if isinstance(path, str | os.PathLike)):
-        source = _identity(without_sheet(location(given))[0])
+        source = identity(without_sheet(location(given))[0])
         # Hard links, and disks that ignore case, give one file several real paths.
         same = os.path.exists(target) and os.path.isfile(source) and os.path.samefile(target, source)
         if same or (target == source and is_url(given) and Path(target).suffix):
@@ -79,7 +79,8 @@ def keep_inputs(output: Place | None, inputs: Iterable[object]) -> None:
             raise InputError(f"{output} would become part of the input {given}; write it elsewhere")
 
 
-def _identity(path: Place) -> str:
+def identity(path: Place) -> str:
+    """The same for every way to name one file."""
     return lake.identity(location(path)) if is_url(path) else os.path.realpath(location(path))
 
 

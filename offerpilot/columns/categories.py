@@ -1,6 +1,6 @@
 """Reading cells as labels: categories, groups and ids."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -29,6 +29,14 @@ class Labels:
 
     def __getitem__(self, rows: Any) -> "Labels":
         return Labels(self.codes[rows], self.levels)
+
+    @staticmethod
+    def joined(parts: Sequence["Labels"]) -> "Labels":
+        """One after another, on shared levels."""
+        levels = sorted({level for part in parts for level in part.levels})
+        code = {level: index for index, level in enumerate(levels)}
+        codes = [np.array([*map(code.get, part.levels), -1], np.int32)[part.codes] for part in parts]
+        return _one_case(Labels(np.concatenate(codes), levels))
 
     def without(self, level: str) -> "Labels":
         """The same labels with one level read as missing."""
@@ -115,7 +123,7 @@ def _one_case(labels: Labels) -> Labels:
     levels = labels.levels
     if len(levels) > MAX_WORDS or len(set(map(caseless, levels))) == len(levels):
         return labels
-    counts = np.bincount(labels.codes + 1)[1:]
+    counts = np.bincount(labels.codes + 1, minlength=len(levels) + 1)[1:]
     usual = {caseless(levels[i]): levels[i] for i in np.argsort(counts, kind="stable")}
     kept = sorted(usual.values())
     recode = np.array([*(kept.index(usual[caseless(level)]) for level in levels), -1], np.int32)

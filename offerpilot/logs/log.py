@@ -10,6 +10,8 @@ from offerpilot.campaign.terms import Candidates
 from offerpilot.tables import Labels
 
 RETIRED = -1  # an offer that the campaign no longer has; its rows still teach the response to price
+# The optional columns that have one name under [log], in an archive and in a `Log`.
+TERMS = ("list_price", "unit_cost", "max_quantity", "eligible", "stock", "stock_left", "stock_to_come")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Log:
     row: np.ndarray | None = None  # each session's row in the source, from 0
     notes: tuple[str, ...] = ()  # what the user should know of how the source was read
     # The terms of each session, in the campaign's currency. None and NaN stand for the campaign's own.
-    price: np.ndarray | None = None  # per unit, as shown; it differs for a repriced or retired offer
+    price: np.ndarray | None = None  # per unit, as shown; set only for a repriced or retired offer
     list_price: np.ndarray | None = None
     unit_cost: np.ndarray | None = None
     max_quantity: np.ndarray | None = None
@@ -37,6 +39,7 @@ class Log:
     stock: Labels | None = None  # missing for a session without one
     stock_left: np.ndarray | None = None
     stock_to_come: np.ndarray | None = None
+    session: np.ndarray | None = None  # hashed like `member`
 
     def __len__(self) -> int:
         return len(self.offer)

@@ -1,10 +1,12 @@
 """Column readers that keep a long log small."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offerpilot.columns.categories import spell
+from offerpilot.columns.categories import LabelReader, spell
 from offerpilot.columns.cells import Column, Growing, as_text, plain, to_numpy
 from offerpilot.columns.engine import connect
 from offerpilot.columns.numbers import NumberParser
@@ -75,3 +77,16 @@ class IdReader:
         ids = pa.table([spell(plain(cells), self._column, lambda at: start + at)], ["id"])
         hashes = self._engine.from_arrow(ids).select("if(id is null, 0::ubigint, hash(id))")
         self._hashes.extend(to_numpy(hashes.to_arrow_table()[0].combine_chunks()))
+
+
+class ListReader(LabelReader):
+    """Cells that list offers, as text. Their commas are not decimal marks."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(replace(column, commas=False))
+
+    def add(self, cells: pa.Array, start: int) -> None:
+        if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+            names = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
+            cells = pc.binary_join_element_wise("[", names, "]", "")
+        super().add(cells, start)

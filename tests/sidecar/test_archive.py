@@ -99,8 +99,8 @@ def test_training_takes_every_group_and_evaluation_only_the_draws(tmp_path):
         *declined(7, 255, offer="retired"),
     ]
     everything, draws = (read_log(CAMPAIGN, archive(tmp_path / str(r), events), randomised=r) for r in (0, 1))
-    assert (len(everything), everything.propensity) == (255, None)
-    assert everything.notes == ("Left out 7 archived sessions of retired offers.",)
+    assert (len(everything), everything.propensity) == (262, None)
+    assert "7 sessions of retired or repriced offers" in everything.notes[0]
     assert (len(draws), set(draws.propensity)) == (200, {0.5})
 
 
