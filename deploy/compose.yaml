@@ -50,7 +50,7 @@ services:
     image: redis:7.4-alpine
     restart: unless-stopped
     command: >-
-      redis-server --appendonly yes --appendfsync always --maxmemory ${REDIS_MEMORY:-2gb}
+      redis-server --appendonly yes --appendfsync always --save "" --maxmemory ${REDIS_MEMORY:-2gb}
       --maxmemory-policy noeviction --requirepass ${REDIS_PASSWORD}
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}

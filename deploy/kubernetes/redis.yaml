@@ -23,8 +23,9 @@ spec:
       containers:
         - name: redis
           image: redis:7.4-alpine
-          args: [--appendonly, "yes", --appendfsync, always, --maxmemory, 2gb, --maxmemory-policy, noeviction,
-                 --requirepass, $(REDISCLI_AUTH)]
+          # No snapshots: the log holds everything, and one that failed would stop all writes.
+          args: [--appendonly, "yes", --appendfsync, always, --save, "", --maxmemory, 2gb,
+                 --maxmemory-policy, noeviction, --requirepass, $(REDISCLI_AUTH)]
           env:
             - name: REDISCLI_AUTH
               valueFrom:

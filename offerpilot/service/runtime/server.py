@@ -39,6 +39,8 @@ def run(
     keep_alive: int | None = None,
 ) -> None:
     """Serve in this process until it is told to stop. Prints the URL once every worker answers."""
+    if os.name != "posix":
+        raise InputError("serving needs Linux or macOS; on Windows, use the container or WSL")
     if not 1 <= workers <= MAX_WORKERS:
         raise InputError(f"--workers must be from 1 to {MAX_WORKERS}")
     keep_alive = KEEP_ALIVE_SECONDS if keep_alive is None else keep_alive
