@@ -2,18 +2,17 @@
 
 import os
 import re
-import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from shutil import rmtree
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias
 from urllib.parse import unquote
 
 from offerpilot import archive, lake
+from offerpilot.archive.layout import MANIFEST
 from offerpilot.columns.engine import explained
 from offerpilot.columns.table import Table
 from offerpilot.errors import InputError
@@ -74,7 +73,7 @@ def _open_path(origin: str) -> Table:
         if kind == "workbook":
             return open_workbook(path, sheet)
         return FileTable(origin, [_open_part(path, kind)])
-    if archive.MANIFEST in names:
+    if MANIFEST in names:
         return _copy_of_archive(origin, names)
     if any(name.startswith(f"{delta.LOG}/") for name in names):
         return delta.open_delta(origin, names)
@@ -99,13 +98,8 @@ def _open_part(path: str, kind: str) -> Part:
 
 
 def _copy_of_archive(url: str, names: list[str]) -> Table:
-    copy = mkdtemp(prefix="offerpilot-")
-    try:
-        lake.mirror(url, [name for name in names if name.startswith("_")], Path(copy))
-        table = archive.open_archive(copy)
-    except BaseException:
-        rmtree(copy)
-        raise
-    weakref.finalize(table, rmtree, copy, ignore_errors=True)
-    table.origin = url
+    copy = TemporaryDirectory(prefix="offerpilot-")
+    lake.mirror(url, [name for name in names if name.startswith("_")], Path(copy.name))
+    table = archive.open_archive(copy.name)
+    vars(table).update(origin=url, _copy=copy)  # The copy lasts as long as the table.
     return table
