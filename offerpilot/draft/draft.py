@@ -1,31 +1,37 @@
 """Drafting the campaign file."""
 
-import math
 import re
 import tomllib
 from dataclasses import asdict, dataclass
+from hashlib import sha256
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import orjson
 import pyarrow as pa
 from jinja2 import Environment, PackageLoader
 
-from offerpilot.archive import is_archive
-from offerpilot.campaign import MAX_OFFERS, Constraints, parse_campaign
+from offerpilot.campaign import Campaign, Constraints, Features, parse_campaign
 from offerpilot.draft.columns import Profile, guess_roles, profiles, sentinel, unfit_as_feature
+from offerpilot.draft.pricing import draft_pricing
+from offerpilot.draft.traffic import traffic
 from offerpilot.errors import InputError
-from offerpilot.files import atomic_write, exists
+from offerpilot.files import atomic_write, exists, identity, keep_inputs
+from offerpilot.logs import read_log
 from offerpilot.progress import progress
+from offerpilot.reports.page import Page
+from offerpilot.reports.result import Result
 from offerpilot.tables import Source, Table, open_table
+from offerpilot.text import number
 
 SAMPLE_ROWS = 50_000
+NAME_DIGITS = 6
 
 
-@dataclass(frozen=True)
-class Draft:
+@dataclass(frozen=True, repr=False)
+class Draft(Result):
     """`text` is the campaign file, and `checks` are what the log could not settle."""
 
     text: str
@@ -34,6 +40,15 @@ class Draft:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"campaign": tomllib.loads(self.text)}
+
+    def rows(self) -> list[dict[str, Any]]:
+        return list(tomllib.loads(self.text)["offers"])
+
+    def page(self) -> Page:
+        return Page("A draft campaign", "Before you train:", notes=self.checks)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(self.text)}</pre>"
 
     def __str__(self) -> str:
         if self.path is None:
@@ -50,49 +65,99 @@ def init(
     quantity: str | None = None,
     price: str | None = None,
     revenue: str | None = None,
-    list_price: float | None = None,
+    list_price: float | str | None = None,
+    unit_cost: float | str | None = None,
+    max_quantity: str | None = None,
+    eligible: str | None = None,
+    stock: str | None = None,
+    stock_left: str | None = None,
+    stock_to_come: str | None = None,
+    no_offer: str | float | None = None,
     floor: float | None = None,
+    floor_share: float | None = None,
 ) -> Draft:
-    """Draft a commented campaign file. Columns that are not named are guessed from names and values."""
+    """Draft a commented campaign file. Columns that are not named are guessed from names and values.
+
+    `list_price` and `unit_cost` are each an amount or a column. `no_offer` is a value of the offer column.
+    """
+    keep_inputs(out, [log])
     if out is not None and exists(out):
         raise InputError(f"{out} exists; choose another name, or delete it first")
-    if is_archive(log):
-        raise InputError(f"{log} is an archive; train on it with the campaign file that was served")
     table = open_table(log)
+    if hasattr(table, "settings"):
+        raise InputError(f"{table.origin} is an archive; train on it with the campaign file that was served")
+    amounts = {"list_price": _amount(list_price), "unit_cost": _amount(unit_cost)}
+    named = {"offer": offer, "quantity": quantity, "price": price, "revenue": revenue, "eligible": eligible}
+    named |= {"stock": stock, "stock_left": stock_left, "stock_to_come": stock_to_come}
+    terms = {"list_price": list_price, "unit_cost": unit_cost, "max_quantity": max_quantity}
+    given = {
+        role: str(column) for role, column in (named | terms).items() if column and amounts.get(role) is None
+    }
     sample = _first_rows(table)
-    given = {"offer": offer, "quantity": quantity, "price": price, "revenue": revenue}
     with progress("Looking at the columns"):
         columns = profiles(sample)
-        roles = guess_roles(sample, columns, {role: column for role, column in given.items() if column})
+        roles = guess_roles(sample, columns, given)
     checks = ["Keep only features that are known before the offer is shown, and that your caller can send."]
-    if floor is None:
-        checks.insert(0, "Set floor under [pricing]. Without it, nothing limits the discounts.")
-    facts = _pricing(table, roles, list_price, checks) | _features(sample, columns, roles)
-    if "time" in roles:
-        try:
-            table.read(times=[roles["time"]])
-        except InputError as error:
-            checks.append(f"Set time_format under [log]: {error}")
-    else:
+    if floor is None and floor_share is None:
+        key = "floor_share" if "list_price" in roles else "floor"
+        checks.insert(0, f"Set {key} under [pricing]. Without it, nothing limits the discounts.")
+    facts = _features(sample, columns, roles)
+    facts |= draft_pricing(table, roles, amounts["list_price"], no_offer, checks)
+    facts |= {key: amount for key, amount in amounts.items() if amount is not None}
+    facts |= {
+        "name": name or _own_name(log, columns),
+        "floor": floor,
+        "floor_share": floor_share,
+        "roles": roles,
+    }
+    if "time" not in roles:
         checks.append("Set time under [log], unless the rows are oldest first.")
-    defaults = Constraints.model_validate({})
-    pages = Environment(loader=PackageLoader("offerpilot"), trim_blocks=True, keep_trailing_newline=True)
-    pages.filters["toml"] = lambda value: orjson.dumps(value).decode().replace("\x7f", "\\u007f")
-    text = pages.get_template("campaign.toml.jinja").render(
-        name=name
-        or (Path(log).absolute().name.split(".")[0] if isinstance(log, str | PathLike) else "campaign"),
-        floor=floor,
-        roles=roles,
-        checks=[" ".join(check.split()) for check in checks],
-        defaults=defaults,
-        min_share=min(defaults.min_share, defaults.window // 2 // len(facts["offers"]) / defaults.window),
-        **facts,
-    )
-    parse_campaign(tomllib.loads(text), "the draft")
+    # The draft is tried on the whole log, so that `train` holds no surprise.
+    bare = _parsed(_render(facts, checks)).model_copy(update={"features": Features()})
+    try:
+        history = read_log(bare, table)
+        facts["traffic"] = traffic(history)
+        checks += history.notes
+    except InputError as error:
+        checks.insert(0, f"Training will refuse this log: {error}")
+    text = _render(facts, checks)
     if out is not None:
         with atomic_write(out) as draft:
             draft.write_text(text, encoding="utf-8")
     return Draft(text, checks, None if out is None else str(out))
+
+
+def _amount(given: float | str | None) -> float | None:
+    try:
+        return None if given is None else float(given)
+    except ValueError:
+        return None
+
+
+def _own_name(log: Source, columns: list[Profile]) -> str:
+    """A campaign's name keys its books, so two logs that are both called log.csv must give two names."""
+    place = identity(log) if isinstance(log, str | PathLike) else "campaign"
+    digest = sha256(place.encode(errors="replace"))
+    for column in columns:
+        digest.update(orjson.dumps(column.labels.levels) + column.labels.codes.tobytes())
+    return f"{Path(place).name.split('.')[0][:100]}-{digest.hexdigest()[:NAME_DIGITS]}"
+
+
+def _render(facts: dict[str, Any], checks: list[str]) -> str:
+    defaults = Constraints.model_validate({})
+    pages = Environment(loader=PackageLoader("offerpilot"), trim_blocks=True, keep_trailing_newline=True)
+    pages.filters["toml"] = lambda value: orjson.dumps(value).decode().replace("\x7f", "\\u007f")
+    pages.filters["number"] = number
+    return pages.get_template("campaign.toml.jinja").render(
+        checks=[re.sub(r"[\s\x00-\x1f\x7f]+", " ", check) for check in checks],
+        defaults=defaults,
+        min_share=min(defaults.min_share, defaults.window // 2 // len(facts["offers"]) / defaults.window),
+        **facts,
+    )
+
+
+def _parsed(text: str) -> Campaign:
+    return parse_campaign(tomllib.loads(text), "the draft")
 
 
 def _first_rows(table: Table) -> Table:
@@ -108,71 +173,13 @@ def _first_rows(table: Table) -> Table:
     return sample
 
 
-def _pricing(
-    table: Table, roles: dict[str, str], list_price: float | None, checks: list[str]
-) -> dict[str, Any]:
-    money = roles.get("price") or roles.get("revenue")
-    read = table.read(numbers=[roles["quantity"], *filter(None, [money])], labels=[roles["offer"]])
-    quantity, logged = read.numbers[roles["quantity"]], read.labels[roles["offer"]]
-    if len(logged.levels) > MAX_OFFERS:
-        raise InputError(
-            f"{roles['offer']!r} has {len(logged.levels):,} values, and {MAX_OFFERS} offers is the limit"
-        )
-    bought = quantity > 0
-    paid = read.numbers[money][bought] if money else np.full(bought.sum(), np.nan)
-    paid = paid / quantity[bought] if "revenue" in roles else paid
-    priced = paid > 0
-    prices = [_median(paid[priced & (logged.codes[bought] == code)]) for code in range(len(logged.levels))]
-    discounts = _discounts(logged.levels, "discount" in roles["offer"].lower() or list_price is not None)
-    if discounts and list_price is None:
-        implied = np.array([price / (1 - d) for price, d in zip(prices, discounts, strict=True) if price])
-        list_price = _median(implied)
-        if list_price and not np.allclose(implied, list_price, rtol=0.01):
-            discounts = list_price = None
-    if (discounts and list_price is None) or (not discounts and None in prices):
-        what = "list_price" if discounts else "each price that is 1"
-        checks.insert(0, f"Replace {what}: the log does not say what was paid, so 1 is a placeholder.")
-    offers = [
-        {
-            "id": f"off{100 * discounts[code]:g}" if discounts and not level[0].isalpha() else level,
-            "logged_as": level,
-            "discount": discounts[code] if discounts else None,
-            "price": prices[code] or 1,
-            "sessions": int(np.sum(logged.codes == code)),
-            "purchases": int(np.sum(logged.codes[bought] == code)),
-        }
-        for code, level in enumerate(logged.levels)
-    ]
-    units = quantity[bought][priced]
-    return {
-        "offers": offers,
-        "list_price": list_price or (1 if discounts else None),
-        "max_quantity": math.ceil(quantity[np.isfinite(quantity)].max(initial=1)),
-        "ppp": float(f"{np.average(paid[priced], weights=units):.5g}") if len(units) else None,
-    }
-
-
-def _median(values: np.ndarray) -> float | None:
-    return float(f"{np.median(values):.7g}") if len(values) else None
-
-
-def _discounts(levels: list[str], whole_numbers: bool) -> list[float] | None:
-    """The offers as discounts, if all are written as 0.4, 40% or off40, or as 40 where that must mean 40%."""
-    number = r"(\d\d?(?:\.\d+)?)"
-    spellings = [(r"(0(?:\.\d+)?)", 1), (rf"(?:0|{number} ?%(?: off)?)", 100), (rf"off[ _]?{number}", 100)]
-    for pattern, whole in spellings + [(number, 100)] * whole_numbers:
-        matches = [re.fullmatch(pattern, level, re.IGNORECASE) for level in levels]
-        if all(matches):
-            return [round(float(match[1] or 0) / whole, 9) for match in matches if match]
-    return None
-
-
 def _features(sample: Table, columns: list[Profile], roles: dict[str, str]) -> dict[str, Any]:
     read = sample.read(numbers=[roles["quantity"]], labels=[roles["offer"]])
     bought, offer = read.numbers[roles["quantity"]] > 0, read.labels[roles["offer"]]
     found: dict[str, Any] = {"numeric": [], "categorical": [], "missing": {}, "left_out": {}}
     for column in columns:
-        if column.name in roles.values():
+        # A party's size both caps the sale and says something of the buyer.
+        if column.name in roles.values() and not column.words.startswith("party"):
             continue
         if reason := unfit_as_feature(column, bought, offer):
             found["left_out"][column.name] = reason

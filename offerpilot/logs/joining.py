@@ -54,14 +54,14 @@ def read_logs(
     return replace(logs[0] if len(logs) == 1 else _joined(logs), notes=notes)
 
 
-def _dated(log: Log) -> bool:
+def is_dated(log: Log) -> bool:
     return log.time is not None and bool(((log.time > CALENDAR[0]) & (log.time < CALENDAR[1])).all())
 
 
 def _also_in(log: Log, other: Log) -> np.ndarray:
     """Which of a log's sessions the other has too."""
     by_id = log.session is not None and other.session is not None
-    dated = _dated(log) and _dated(other)
+    dated = is_dated(log) and is_dated(other)
     if not by_id and (log.time is None or other.time is None):
         return np.zeros(len(log), bool)
     keys, others = (_keys(one, by_id, with_features=not (by_id and dated)) for one in (log, other))
@@ -91,7 +91,7 @@ def _joined(logs: list[Log]) -> Log:
         joined = replace(joined, propensity=None)
     if joined.time is None or (np.diff(joined.time) >= 0).all():
         return joined
-    if all(map(_dated, logs)):
+    if all(map(is_dated, logs)):
         return joined[np.argsort(joined.time, kind="stable")]
     return replace(joined, time=None)
 

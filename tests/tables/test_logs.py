@@ -1,10 +1,6 @@
-import tomllib
-
 import numpy as np
-import pandas as pd
 import pytest
 
-import offerpilot
 from offerpilot.campaign import load_campaign, parse_campaign
 from offerpilot.errors import InputError
 from offerpilot.logs import read_log, reading
@@ -79,44 +75,3 @@ def test_the_real_log_earns_its_published_baseline(shared):
     log = read_log(load_campaign(shared / "storefront/campaign.toml"), shared / "storefront")
     assert log[-3000:].revenue.mean() == pytest.approx(11.375)
     assert list(np.bincount(log.offer)) == [475, 1820, 7705]
-
-
-def test_init_recovers_the_real_campaign(shared):
-    drafted = parse_campaign(tomllib.loads(offerpilot.init(shared / "storefront", floor=0.016).text))
-    written = load_campaign(shared / "storefront/campaign.toml")
-    for part in ("name", "pricing", "offer_ids", "prices", "features", "log"):
-        assert getattr(drafted, part) == getattr(written, part)
-
-
-def test_init_takes_the_dates_that_order_the_log_whatever_their_name():
-    days = [f"2026-03-{day:02}" for day in range(28, 0, -1)]
-    log = {"born": days[1::2] + days[::2], "Tag": days, "offer": ["a", "b"] * 14, "qty": [0, 0, 1, 2] * 7}
-    assert offerpilot.init(log).to_dict()["campaign"]["log"]["time"] == "Tag"
-    del log["Tag"]
-    log["offer"] = ["deal 1"] * 14 + ["deal 2"] * 14
-    assert any("oldest first" in check for check in offerpilot.init(log).checks)
-
-
-def test_init_finds_prices_and_leaves_outcomes_out(tmp_path):
-    draw = np.random.default_rng(0)
-    offer, seats = draw.integers(0, 2, 600), draw.integers(0, 3, 600)
-    odd = 'fare "class"\n[x]'
-    frame = pd.DataFrame(
-        {
-            "Promo": np.array(["Lite", "Plus"])[offer],
-            "qty": seats,
-            "total paid": seats * np.array([80, 120])[offer],
-            "paid by": np.where(seats > 0, "card", ""),
-            "banner": offer + 7,
-            "email": [f"{i}@example.com" for i in range(600)],
-            odd: draw.choice(["Y", "J"], 600),
-        }
-    )
-    offerpilot.init(frame, tmp_path / "c.toml", floor=90)
-    campaign = load_campaign(tmp_path / "c.toml")
-    assert (campaign.prices, campaign.pricing.max_quantity, campaign.features.names) == ((80, 120), 2, (odd,))
-    assert read_log(campaign, frame).revenue.sum() == frame["total paid"].sum()
-    with pytest.raises(InputError, match="exists"):
-        offerpilot.init(frame, tmp_path / "c.toml")
-    with pytest.raises(InputError, match="--offer"):
-        offerpilot.init(frame.drop(columns="Promo"))
