@@ -13,13 +13,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from offerpilot.offline_eval.evidence import PART_ROWS, Evidence
+from offerpilot.offline_eval.study import Study
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import EXAMPLE, command, markdown, timed
 from offerpilot.offline_eval.estimators import ESTIMATORS, Reading, Terms, accept, large_purchase, merged
-from offerpilot.offline_eval.evidence import PART_ROWS, Evidence
 from offerpilot.offline_eval.replay import replay
-from offerpilot.offline_eval.study import Study
 from offerpilot.simulation.worlds import WORLDS
 from offerpilot.tables import write_table
 

@@ -13,8 +13,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import markdown
-from offerpilot.offline_eval.evaluation import judge
-from offerpilot.offline_eval.study import Study
+from offerpilot.offline_eval.evaluation import evaluate_holdout
+from offerpilot.offline_eval.holdout import Holdout
 from offerpilot.parallel import map_tasks
 from offerpilot.simulation.world import HISTORY
 from offerpilot.simulation.worlds import WORLDS
@@ -39,30 +39,30 @@ def trial(name, seed, policies=("bandit", "uniform", "always:off45", "old")):
     """Each policy evaluated on one log, with its true value and lift. `old` is the logging policy itself."""
     world = WORLDS[name]
     table, population = world.logged(seed, np.concatenate([np.full(PAST, HISTORY), np.arange(LIVE) / LIVE]))
-    study = Study.open(world.campaign, table, LIVE / (PAST + LIVE))
+    holdout = Holdout.open(world.campaign, table, LIVE / (PAST + LIVE))
     worth = population.units[PAST:] * world.campaign.prices
     old = world.logging(population.contexts)
     found = {}
     for policy in policies:
-        result = judge(study, old if policy == "old" else policy, seed)
+        result = evaluate_holdout(holdout, old if policy == "old" else policy, seed)
         truth = (result.probabilities * worth).sum(1).mean()
         found[policy] = (result, truth, truth - (old[PAST:] * worth).sum(1).mean())
-    return study, found
+    return holdout, found
 
 
-def article_rewards(study):
+def article_rewards(holdout):
     """The article's model-conditional estimate trusts a model of the history."""
-    model = study.model
-    conversion, size = model.predict(model.design(model.encoder.from_log(study.period)))
-    return conversion * size * study.campaign.prices
+    model = holdout.model
+    conversion, size = model.predict(model.design(model.encoder.from_log(holdout.period)))
+    return conversion * size * holdout.campaign.prices
 
 
-def obp_estimator(study):
+def obp_estimator(holdout):
     from lightgbm import LGBMRegressor
     from obp.ope import DoublyRobust, PropensityScoreEstimator, RegressionModel
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    log, offers = study.period, len(study.campaign.offers)
+    log, offers = holdout.period, len(holdout.campaign.offers)
     context, action = log.numeric.astype(float), log.offer.astype(int)
     propensity = PropensityScoreEstimator(LogisticRegression(), offers, calibration_cv=0).fit_predict(
         context, action, n_folds=3, random_state=0
@@ -81,8 +81,8 @@ def obp_estimator(study):
 def measure(task):
     """[policies, measures] for one log."""
     with threadpool_limits(1):
-        study, found = trial(*task)
-        article, obp = article_rewards(study), obp_estimator(study)
+        holdout, found = trial(*task)
+        article, obp = article_rewards(holdout), obp_estimator(holdout)
     rows = {}
     for policy, (result, truth, lift) in found.items():
         sampled, robust = result.estimates["rejection_sampling"], result.estimates["doubly_robust"]

@@ -1,1 +1,1 @@
-"""Replay, estimators, simulation, reports and the sidecar."""
+"""What a policy would have earned on a log: `evaluate` and `sweep`."""

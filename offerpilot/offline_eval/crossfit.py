@@ -4,16 +4,14 @@ A ridge model takes the smooth part, which is all that a few hundred purchases c
 boost from it, and are kept only if they predict unseen rows better, as they do when the log follows rules.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
 import numpy as np
-from scipy.special import log_softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
+
+from offerpilot.offline_eval.ridge import fit_ridge
 
 FOLDS = 4
 PRIORS = (0.05, 0.17, 0.55)  # sd of a ridge weight; the one that predicts unseen rows best is kept
@@ -25,9 +23,10 @@ MIN_TREE_GAIN = 3.0  # in log likelihood over all rows; less is luck
 class Inputs(NamedTuple):
     smooth: np.ndarray  # standardised, for the ridge model
     raw: np.ndarray  # for the trees
+    offset: np.ndarray | None = None  # added to the scores, to rule classes out
 
     def take(self, rows: np.ndarray) -> "Inputs":
-        return Inputs(self.smooth[rows], self.raw[rows])
+        return Inputs._make(None if part is None else part[rows] for part in self)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class CrossFit:
     """Predicts the chance of each of `classes` classes or, where that is 0, an amount near 1."""
 
     classes: int
-    weights: list[np.ndarray]  # per fold, [1 + terms, outputs]
+    weights: np.ndarray  # [folds, 1 + terms, outputs]
     boosters: list[lgb.Booster]  # per fold, or none
 
     @classmethod
@@ -55,9 +54,9 @@ class CrossFit:
 
         def ridge(sd: float) -> CrossFit:
             priors = np.array([*[sd] * (inputs.smooth.shape[1] - len(last_priors)), *last_priors])
-            rest = (fold != k for k in range(FOLDS))
+            training = fold != np.arange(FOLDS)[:, None]
             return cls(
-                classes, [_ridge(inputs.smooth[rows], target[rows], classes, priors) for rows in rest], []
+                classes, fit_ridge(inputs.smooth, target, training, classes, priors, inputs.offset), []
             )
 
         def boosted(start: CrossFit) -> CrossFit:
@@ -80,7 +79,7 @@ class CrossFit:
             if self.boosters and len(rows):
                 trees = self.boosters[k].predict(inputs.raw[rows], raw_score=True, num_threads=1)
                 scores[rows] += np.reshape(trees, (len(rows), -1))
-        return scores
+        return scores if inputs.offset is None else scores + inputs.offset
 
     def predict(self, inputs: Inputs, fold: np.ndarray) -> np.ndarray:
         """[rows, classes] chances or [rows, 1] amounts, each from the model that left out the row's fold."""
@@ -91,27 +90,15 @@ class CrossFit:
 def _log_chances(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] == 1:  # Two classes have one score, the log odds of the second.
         return -np.logaddexp(0, scores * [1, -1])
-    return log_softmax(scores, axis=1)
+    by_class = scores.T.copy()  # Sums along a short last axis are slow.
+    by_class -= by_class.max(0)
+    return (by_class - np.log(np.exp(by_class).sum(0))).T
 
 
 def _loss(scores: np.ndarray, target: np.ndarray, classes: int) -> float:
     if classes:
         return -_log_chances(scores)[np.arange(len(target)), target].sum()
     return (np.exp(scores[:, 0]) - target * scores[:, 0]).sum()
-
-
-def _ridge(smooth: np.ndarray, target: np.ndarray, classes: int, priors: np.ndarray) -> np.ndarray:
-    # A fraction of an imagined, average row for each class keeps one that was never seen in the model.
-    imagined = np.arange(classes) if classes else np.ones(1)
-    weight = np.concatenate([np.ones(len(target)), np.full(len(imagined), 0.1)])
-    smooth = np.vstack([smooth * priors, np.zeros((len(imagined), smooth.shape[1]))])
-    model = LogisticRegression(tol=1e-5) if classes else PoissonRegressor(alpha=1 / len(smooth), tol=1e-5)
-    with warnings.catch_warnings():
-        # Rows that a rule separates never converge, and many offers in few rows look like a mistake.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        model.fit(smooth, np.concatenate([target, imagined]), sample_weight=weight)
-    return np.vstack([model.intercept_, np.atleast_2d(model.coef_ * priors).T]).astype(np.float32)
 
 
 def _boost(

@@ -6,41 +6,53 @@ from dataclasses import dataclass
 import numpy as np
 
 from offerpilot.logs import Log
-from offerpilot.offline_eval.estimators import Reading
-from offerpilot.offline_eval.intervals import Z
-from offerpilot.offline_eval.study import Study
-from offerpilot.offline_eval.tally import Tally
+from offerpilot.offline_eval.holdout import Holdout
+from offerpilot.offline_eval.inference import Inference
+from offerpilot.offline_eval.intervals import ROUNDING, Sums, Z
+from offerpilot.offline_eval.sessions import MIN_STOCKS, count_stocks
+from offerpilot.offline_eval.statistics import Statistics
+from offerpilot.reports import Check
 from offerpilot.text import number
 
-MODEL_ROWS = 20_000  # sessions on which the policy's own model is checked
 FEW_PURCHASES = 30
 NOTABLE_UNSUPPORTED = 0.01
 NOTABLE_INFLUENCE = 0.25
 DRIFT_ERRORS = 3.0
+MODEL_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """What the log earned over part of its length."""
+    """What the log earned over part of its length. A stock's sessions count as one observation."""
 
     sessions: int
     revenue: float
     se: float
     conversion: float
+    conversion_se: float
 
     @classmethod
     def of(cls, log: Log) -> "Stretch":
-        se = log.revenue.std() / math.sqrt(len(log))
-        return cls(len(log), float(log.revenue.mean()), float(se), float((log.revenue > 0).mean()))
+        cluster = None
+        if log.stock is not None and count_stocks(log) >= MIN_STOCKS:
+            cluster = np.where(
+                log.stock.codes < 0, len(log.stock.levels) + np.arange(len(log)), log.stock.codes
+            )
+        revenue, bought = (Sums.mean(x, cluster) for x in (log.revenue, (log.revenue > 0).astype(float)))
+        return cls(len(log), revenue.value, revenue.se, bought.value, bought.se)
 
     def differs(self, other: "Stretch") -> bool:
-        pooled = (self.conversion + other.conversion) / 2
-        conversion_se = math.sqrt(pooled * (1 - pooled) * (1 / self.sessions + 1 / other.sessions))
-        return (
-            abs(self.revenue - other.revenue)
-            > DRIFT_ERRORS * math.hypot(self.se, other.se) + 1e-9 * self.revenue
-            or abs(self.conversion - other.conversion) > DRIFT_ERRORS * conversion_se
-        )
+        """By normal tests, each made only where there are purchases enough for it."""
+        pair = (self, other)
+        purchases = [stretch.conversion * stretch.sessions for stretch in pair]
+        pooled = sum(purchases) / (self.sessions + other.sessions)
+        pooled_se = math.sqrt(pooled * max(1 - pooled, 0) * (1 / self.sessions + 1 / other.sessions))
+        se = max(pooled_se, math.hypot(self.conversion_se, other.conversion_se))
+        testable = pooled * min(self.sessions, other.sessions) >= FEW_PURCHASES / 3
+        if testable and abs(self.conversion - other.conversion) > DRIFT_ERRORS * se:
+            return True
+        gap = abs(self.revenue - other.revenue) - ROUNDING * self.revenue
+        return min(purchases) >= FEW_PURCHASES and gap > DRIFT_ERRORS * math.hypot(self.se, other.se)
 
 
 @dataclass(frozen=True)
@@ -54,12 +66,12 @@ class Influence:
 
 @dataclass(frozen=True)
 class ModelCheck:
-    """Revenue per session of the logged policy: real, and as each model has it."""
+    """The logged policy's value per session: real, and as each model has it."""
 
     real: float
     evaluator: float
-    passed: bool
-    trained_on_history: float | None  # the bandit's model before it adapts, which no estimate uses
+    passed: bool | None  # None without a purchase to test on
+    trained_on_history: float | None  # revenue by the bandit's model before it adapts; no estimate uses it
 
 
 @dataclass(frozen=True)
@@ -78,21 +90,21 @@ class Diagnostics:
     drift: dict[str, Stretch]
 
 
-def diagnose(study: Study, tally: Tally, reading: Reading, bandit: bool) -> Diagnostics:
-    period, sums, counts = study.period, tally.sums, tally.counts
-    effective = sums["overlap"].d / sums["overlap"].value if sums["overlap"].y else 0.0
-    weighted, (largest, to_difference) = sums["ips"], tally.largest.sum(0)
+def diagnose(holdout: Holdout, found: Statistics, policy: Inference, predicted: float | None) -> Diagnostics:
+    period, sums, counts = holdout.period, found.sums, found.counts
+    effective, (largest, influence) = _effective(sums["overlap"]), found.largest.sum(0)
     real, modelled = sums["baseline"], sums["logged_model"].value
+    tolerance = max(Z * real.se, MODEL_TOLERANCE * abs(real.value))
     half = len(period) // 2
-    stretches = {"history": study.history, "evaluated": period, "first_half": period[:half]}
-    stretches["second_half"] = period[half:]
+    stretches = {"history": holdout.history, "evaluated": period}
+    stretches |= {"first_half": period[:half], "second_half": period[half:]}
     return Diagnostics(
-        propensities="estimated" if period.propensity is None else "logged",
+        propensities="estimated" if holdout.nuisance.estimated else "logged",
         effective_sample_size=effective,
         overlap=effective / len(period),
-        mean_weight=sums["overlap"].d / len(period),
-        max_weight=tally.max_weight,
-        unsupported_share=reading.unsupported,
+        mean_weight=sums["raw_weight"].value,
+        max_weight=found.max_weight,
+        unsupported_share=policy.unsupported,
         accepted_sessions=counts["accepted"],
         purchases={
             "rejection_sampling": counts["rejection_sampling"],
@@ -100,34 +112,38 @@ def diagnose(study: Study, tally: Tally, reading: Reading, bandit: bool) -> Diag
             **dict.fromkeys(("doubly_robust", "ips", "snips"), counts["weighted"]),
             "baseline": counts["baseline"],
         },
-        effective_purchases=weighted.effective,
+        effective_purchases=_effective(sums["weighted_revenue"]),
         largest_purchases=Influence(
-            len(tally.largest),
-            float(largest / (weighted.y or 1)),
-            float(reading.difference().value - to_difference / len(period)),
+            len(found.largest),
+            float(largest / (sums["weighted_revenue"].y or 1)),
+            float(policy.difference().value - influence / len(period)),
         ),
         model_check=ModelCheck(
             real.value,
             modelled,
-            abs(modelled - real.value) <= max(Z * real.se, 0.01 * real.value) or not counts["baseline"],
-            _history_model_value(study) if bandit and len(study.history) else None,
+            abs(modelled - real.value) <= tolerance if counts["baseline"] else None,
+            predicted,
         ),
         drift={name: Stretch.of(log) for name, log in stretches.items() if len(log)},
     )
 
 
-def _history_model_value(study: Study) -> float:
-    model, log = study.model, study.period[:: math.ceil(len(study.period) / MODEL_ROWS)]
-    total = 0.0
-    for start in range(0, len(log), 1_000):
-        part = log[start : start + 1_000]
-        shown = model.design(model.encoder.from_log(part))[np.arange(len(part)), part.offer]
-        total += np.prod(model.predict(shown), axis=0) @ np.array(study.campaign.prices)[part.offer]
-    return float(total / len(log))
+def _effective(sums: Sums) -> float:
+    """How many equal terms would be as precise as these (Kish's effective sample size)."""
+    return sums.y**2 / (sums.yy or 1)
 
 
-def warnings(found: Diagnostics, reading: Reading) -> list[str]:
-    notes, check, largest, drift = [], found.model_check, found.largest_purchases, found.drift
+def model_check(found: ModelCheck) -> Check:
+    text = (
+        f"The evaluator's model values the logged policy at {number(found.evaluator)}, where it earned "
+        f"{number(found.real)}."
+    )
+    advice = " Disregard the model-conditional estimate." if found.passed is False else ""
+    return Check("Evaluator's model", found.passed, text + advice)
+
+
+def warnings(found: Diagnostics) -> list[str]:
+    notes, largest, drift = [], found.largest_purchases, found.drift
     if found.propensities == "estimated":
         notes.append(
             "propensities are estimated from the features; if the old policy also used something else "
@@ -135,13 +151,8 @@ def warnings(found: Diagnostics, reading: Reading) -> list[str]:
         )
     if found.unsupported_share >= NOTABLE_UNSUPPORTED:
         notes.append(
-            f"the log cannot support {found.unsupported_share:.0%} of the policy's decisions; "
-            "the intervals are widened for them"
-        )
-    if reading.overweight:
-        notes.append(
-            f"weights average {found.mean_weight:.2f} and should average 1, so the propensities are not "
-            "the chances of the offers shown"
+            f"the intervals are widened for the {found.unsupported_share:.0%} of the policy's decisions "
+            "that the log cannot support"
         )
     if found.effective_purchases < FEW_PURCHASES:
         notes.append(
@@ -152,11 +163,6 @@ def warnings(found: Diagnostics, reading: Reading) -> list[str]:
             f"{largest.purchases} purchases are {largest.share:.0%} of the weighted revenue; without them "
             f"the difference from the baseline is {number(largest.difference_without)}"
         )
-    if not check.passed:
-        notes.append(
-            f"the evaluator's model values the logged policy at {number(check.evaluator)} where it earned "
-            f"{number(check.real)}; disregard the model-conditional estimate"
-        )
     for before, after, place in (
         ("history", "evaluated", "between the history and the evaluated period"),
         ("first_half", "second_half", "between the halves of the evaluated period"),
@@ -166,4 +172,26 @@ def warnings(found: Diagnostics, reading: Reading) -> list[str]:
                 f"demand drifts {place}: revenue per session goes from {number(was.revenue)} to "
                 f"{number(now.revenue)}, conversion from {was.conversion:.1%} to {now.conversion:.1%}"
             )
+    return notes
+
+
+def log_warnings(holdout: Holdout) -> list[str]:
+    """What holds for any policy on this log."""
+    period = holdout.period
+    notes = [note[0].lower() + note[1:].rstrip(".") for note in period.notes]
+    if not (stocks := count_stocks(period)):
+        return notes
+    if period.stock_left is None:
+        return [*notes, "the log does not say what was left of each stock, so none is taken to run out"]
+    from offerpilot.offline_eval.stock import MAX_UNEXPLAINED, unexplained_share
+
+    if stocks < MIN_STOCKS:
+        notes.append(
+            f"with {stocks} stocks, the intervals speak for those stocks and not for others like them"
+        )
+    if (share := unexplained_share(next(holdout.parts()))) > MAX_UNEXPLAINED:
+        notes.append(
+            f"{share:.0%} of the units that left their stocks were not sold in a logged session; the log is "
+            "read as a sample of the sessions, and the stated number to come is trusted"
+        )
     return notes

@@ -1,11 +1,16 @@
-"""The estimators. With r a session's revenue, w the target's probability of the logged offer over its
-propensity, q the model's revenue at the logged offer and m the model's revenue under the target:
+"""The estimators. With r a session's reward, w the policy's probability of the logged offer over its
+propensity, q the model's reward at the logged offer and m the model's reward under the policy:
 
     ips                 mean of w r
     snips               sum of w r over sum of w
     rejection_sampling  mean of r over sessions accepted in proportion to w
     model_conditional   mean of m
     doubly_robust       mean of m + w (r - q)
+
+The reward is margin, which is revenue where there is no cost. With a stock, each unit is also charged its
+bid price, and what the logged sales were charged is added back. No offer is known to earn nothing, so it
+needs no support in the log. All but the model assume that the propensities are true, and so that nothing
+outside them swayed both the offer and the purchase.
 
 For the doubly robust value, w is capped softly at the cube root of the number of sessions: a little more
 trust in the model buys much less noise, and the trust fades as logs grow. Its interval, and so the verdict,
@@ -14,107 +19,163 @@ caps w only at the square root, and counts any weight that this takes away beyon
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from offerpilot.offline_eval.evidence import Evidence
-from offerpilot.offline_eval.intervals import Estimate, Sums
+from offerpilot.offline_eval.intervals import Sums
+from offerpilot.offline_eval.nuisance import Predictions
+from offerpilot.offline_eval.sessions import Sessions
+
+if TYPE_CHECKING:
+    from offerpilot.offline_eval.stock import Stocks
 
 ESTIMATORS = ("rejection_sampling", "doubly_robust", "model_conditional", "ips", "snips")
-ENVELOPE_QUANTILE = 0.9
-SHORTFALL_ERRORS = 3.0  # standard errors by which the mean weight may miss 1 through luck
-WEIGHT_TOLERANCE = 0.03
-SELECTION_LEFT = 0.1
+ENVELOPE_QUANTILE, ENVELOPE_SAMPLE = 0.9, 4_000
 
 
-class Target(NamedTuple):
-    """A policy as the estimators see it, for each session."""
+class Scores(NamedTuple):
+    """A policy's terms, for each session."""
 
     weight: np.ndarray
-    modelled: np.ndarray  # expected revenue
-    unsupported: np.ndarray  # chance of choosing an offer that the log would hardly ever show
+    capped: np.ndarray  # the weight, as the interval takes it
+    no_offer: np.ndarray  # its probability
+    unsupported: np.ndarray  # chance of an offer that the log would hardly ever show
+    reward: np.ndarray  # real, less the bid price
+    unit_reward: np.ndarray  # the reward in one unit of revenue
+    charged: np.ndarray  # the bid price of the logged sale
+    modelled: np.ndarray
+    robust: np.ndarray  # the doubly robust term
+    shift: np.ndarray  # what the tighter cap on weights adds to it
+    leverage: np.ndarray  # what one more unit of revenue would add to it
 
 
 @dataclass(frozen=True)
-class Terms:
-    """Builds the sums for one part of a period of `sessions` sessions."""
+class Estimators:
+    """Scores policies on one part of a period of `period` sessions."""
 
-    evidence: Evidence
-    sessions: int
-
-    @cached_property
-    def ones(self) -> np.ndarray:
-        return np.ones(len(self.evidence.offer))
+    sessions: Sessions
+    predictions: Predictions
+    period: int
 
     @cached_property
-    def _shown(self) -> np.ndarray:
-        rewards = self.evidence.rewards
-        return np.arange(0, rewards.size, rewards.shape[1]) + self.evidence.offer
+    def units(self) -> np.ndarray:
+        """Expected units, [sessions, offers], within what is left."""
+        units, left = self.predictions.units, self.sessions.left
+        if self.sessions.log.stock_left is None:
+            return units
+        return np.minimum(units, self.predictions.conversion * left[:, None])
 
     @cached_property
-    def logged(self) -> Target:
-        return Target(self.ones, self.evidence.rewards.take(self._shown), 0 * self.ones)
+    def _margins(self) -> np.ndarray:
+        return self.units * self.sessions.margin
 
-    def target(self, probabilities: np.ndarray) -> Target:
-        return Target(
-            probabilities.take(self._shown) / self.evidence.propensity,
-            np.einsum("ij,ij->i", probabilities, self.evidence.rewards),
-            np.einsum("ij,ij->i", probabilities, self.evidence.unsupported),
+    @cached_property
+    def _logged_units(self) -> np.ndarray:
+        return self.sessions.at_offer(self.units) * self.sessions.shown
+
+    @cached_property
+    def _price(self) -> np.ndarray:
+        return self.sessions.at_offer(self.sessions.price)
+
+    @cached_property
+    def expected(self) -> np.ndarray:
+        """The model's revenue at the logged offer."""
+        return self._logged_units * self._price
+
+    @cached_property
+    def _stocks(self) -> "Stocks | None":
+        if np.isinf(self.sessions.left).all():
+            return None
+        from offerpilot.offline_eval.stock import Stocks  # Other logs need not load its compiled code.
+
+        return Stocks(self.sessions, self.predictions)
+
+    @cached_property
+    def logged(self) -> Scores:
+        sessions = self.sessions
+        ones, zeros, earned = np.ones(len(sessions)), np.zeros(len(sessions)), sessions.earned
+        unit = 1 - sessions.cost / self._price
+        modelled = self.expected * unit + earned * (1 - sessions.kept)
+        return Scores(ones, ones, zeros, zeros, earned, unit, zeros, modelled, earned, zeros, unit)
+
+    def score(self, probabilities: np.ndarray) -> Scores:
+        """`probabilities` is [sessions, offers]. What a row lacks of 1 is the chance of no offer."""
+        sessions, quantity, price = self.sessions, self.sessions.log.quantity, self._price
+        bid, correction = self._stocks.bids(probabilities) if self._stocks else (0.0, 0.0)
+        weight = sessions.at_offer(probabilities) * sessions.shown / self.predictions.propensity
+        capped, steady = self._capped(weight, 2), self._capped(weight, 3)
+        charged, unit = bid * quantity, price - sessions.cost - bid
+        reward = (sessions.earned - charged) * sessions.kept
+        modelled = _dot(probabilities, self._margins) + charged
+        if self._stocks:
+            modelled -= bid * _dot(probabilities, self.units)
+        residual = reward + correction * quantity * sessions.kept - (unit + correction) * self._logged_units
+        return Scores(
+            weight,
+            capped,
+            (1 - probabilities @ np.ones(probabilities.shape[1])).clip(0),
+            _dot(probabilities, self.predictions.unsupported),
+            reward,
+            unit / price,
+            charged,
+            modelled,
+            modelled + capped * residual,
+            (steady - capped) * residual,
+            (capped * (unit + correction) + bid) / price,
         )
 
-    def fixed(self, offer: int) -> Target:
-        seen = self.evidence
-        return Target(
-            (seen.offer == offer) / seen.propensity, seen.rewards[:, offer], seen.unsupported[:, offer]
-        )
-
-    def sums(self, y: np.ndarray, weight: np.ndarray, d: np.ndarray | None = None) -> Sums:
-        return Sums.of(y, self.ones if d is None else d, weight, self.logged.modelled, self.evidence.cluster)
-
-    def capped(self, target: Target, root: int) -> np.ndarray:
+    def _capped(self, weight: np.ndarray, root: int) -> np.ndarray:
         """Weights bent to stay under this root of the number of sessions. Those up to 1 are left alone."""
-        if target is self.logged:
-            return target.weight
-        return target.weight / np.sqrt(
-            1 + np.maximum(target.weight - 1, 0) ** 2 / self.sessions ** (2 / root)
-        )
+        return weight / np.sqrt(1 + np.maximum(weight - 1, 0) ** 2 / self.period ** (2 / root))
 
-    def doubly_robust(self, target: Target, less: Target | None = None) -> Sums:
-        """The target's value or, session by session, its difference from another's."""
-        weight, steady, modelled = self.capped(target, 2), self.capped(target, 3), target.modelled
-        if less is not None:
-            weight, steady = weight - self.capped(less, 2), steady - self.capped(less, 3)
-            modelled = modelled - less.modelled
-        residual = self.evidence.revenue - self.logged.modelled
-        sums = self.sums(modelled + weight * residual, weight)
-        return replace(sums, shift=float((steady - weight) @ residual))
+    def sums(self, y: np.ndarray, leverage: np.ndarray, d: np.ndarray | None = None) -> Sums:
+        return Sums.mean(y, self.sessions.cluster, d).skewed(leverage, self.expected)
 
-    def robust(self, target: Target) -> dict[str, Sums]:
-        """What a doubly robust estimate and its comparison with the baseline need."""
-        seen = self.evidence
+    def difference(self, policy: Scores, other: Scores) -> Sums:
+        """The doubly robust difference between two policies, paired by session."""
+        sums = self.sums(policy.robust - other.robust, policy.leverage - other.leverage)
+        return replace(sums, shift=float(policy.shift.sum() - other.shift.sum()))
+
+    def robust(self, policy: Scores) -> dict[str, Sums]:
+        """What a doubly robust estimate, its comparison with the baseline and its checks need."""
+        mass = policy.capped + policy.no_offer
+        estimated = self.predictions.share is not None and policy is not self.logged
         sums = {
-            "doubly_robust": self.doubly_robust(target),
-            "difference": self.doubly_robust(target, self.logged),
-            "model_conditional": self.sums(target.modelled, self.ones),
-            "weight": self.sums(self.capped(target, 2), self.ones),
-            "unsupported": self.sums(target.unsupported.astype(float), self.ones),
+            "doubly_robust": replace(
+                self.sums(policy.robust, policy.leverage), shift=float(policy.shift.sum())
+            ),
+            "difference": self.difference(policy, self.logged),
+            "model_conditional": self.sums(policy.modelled, self.logged.leverage),
+            "weight": Sums.mean(mass, self.sessions.cluster),
+            "matches": Sums.mean(policy.capped),
+            "unsupported": Sums.mean(policy.unsupported),
+            "trusts_model": Sums.mean(np.array([float(estimated or self._stocks is not None)])),
         }
-        if seen.share is not None and target is not self.logged:
+        if estimated:
             # The estimate that would do, had the offers been shown without regard to the customer.
-            weight = target.weight * seen.propensity / seen.share
-            sums["unadjusted"] = self.sums(weight * seen.revenue, weight, weight)
+            weight = policy.weight * self.predictions.propensity / self.predictions.share
+            sums["unadjusted"] = Sums.mean(
+                weight * policy.reward + policy.charged, d=weight + policy.no_offer
+            )
         return sums
 
-    def weighted(self, target: Target, accepted: np.ndarray) -> dict[str, Sums]:
+    def weighted(self, policy: Scores, accepted: np.ndarray) -> dict[str, Sums]:
         """The estimators that use real outcomes alone."""
-        revenue, weight = self.evidence.revenue, target.weight
+
+        def mean(weight: np.ndarray, normalised: bool) -> Sums:
+            total = weight + policy.no_offer if normalised else None
+            return self.sums(weight * policy.reward + policy.charged, weight * policy.unit_reward, total)
+
         return {
-            "baseline": self.sums(revenue, self.ones),
-            "ips": self.sums(weight * revenue, weight),
-            "snips": self.sums(weight * revenue, weight, weight),
-            "rejection_sampling": self.sums(accepted * revenue, accepted, accepted),
+            "ips": mean(policy.weight, False),
+            "snips": mean(policy.weight, True),
+            "rejection_sampling": mean(accepted, True),
         }
+
+
+def _dot(probabilities: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", probabilities, table)
 
 
 def accept(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -123,65 +184,7 @@ def accept(weight: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     A session is accepted with probability weight / envelope. One freak weight as the envelope would reject
     nearly everything, so it is a high quantile, and a session above it counts for more, which avoids bias.
     """
-    sample = np.sort(weight[:: max(1, len(weight) // 4_000)])
+    sample = np.sort(weight[:: max(1, len(weight) // ENVELOPE_SAMPLE)])
     mass = sample.cumsum()
     envelope = sample[np.searchsorted(mass, ENVELOPE_QUANTILE * mass[-1])]
     return (rng.random(len(weight)) * envelope < weight) * np.maximum(weight, envelope)
-
-
-def merged(parts: list[dict[str, Sums]]) -> dict[str, Sums]:
-    return {name: sum((part[name] for part in parts[1:]), first) for name, first in parts[0].items()}
-
-
-def large_purchase(revenue: np.ndarray, most: float) -> float:
-    """The size of the purchases that make up revenue's variance; `most` where none was seen."""
-    spent = revenue[revenue > 0]
-    return float(spent**2 @ spent / (spent @ spent)) if len(spent) else most
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Estimates from the sums over the whole period."""
-
-    sums: dict[str, Sums]
-    spend: float  # from `large_purchase`
-
-    @cached_property
-    def weights_add_up(self) -> bool:
-        """Where propensities are right and the log covers the target's choices, weights average 1."""
-        weight = self.sums["weight"]
-        return abs(weight.value - 1) <= max(SHORTFALL_ERRORS * weight.se, WEIGHT_TOLERANCE)
-
-    @property
-    def overweight(self) -> bool:
-        return not self.weights_add_up and self.sums["weight"].value > 1
-
-    @cached_property
-    def unsupported(self) -> float:
-        """The share of the target's decisions that only the model can speak for."""
-        shortfall = 0.0 if self.weights_add_up else 1 - self.sums["weight"].value
-        return min(max(self.sums["unsupported"].value, shortfall), 1.0)
-
-    @cached_property
-    def doubt(self) -> float:
-        """What intervals widen by, beyond chance.
-
-        Unsupported decisions might earn nothing, or twice the usual. Estimated propensities remove most of
-        the old policy's choice of customers and never all, so part of what they removed may be left.
-        """
-        robust = self.sums["doubly_robust"].value
-        unadjusted = self.sums.get("unadjusted")
-        removed = abs(unadjusted.value - robust) if unadjusted and unadjusted.d else 0.0
-        return self.unsupported * max(self.sums["model_conditional"].value, robust) + SELECTION_LEFT * removed
-
-    def difference(self, name: str = "difference") -> Estimate:
-        return self.sums[name].estimate(self.spend).widened(self.doubt)
-
-    def value(self, name: str) -> Estimate:
-        own = self.difference(name)
-        if name == "model_conditional" or "unadjusted" in self.sums or not self.sums[name].squares:
-            # An estimate's own spread misses the error of a model that it trusts, of rewards or of
-            # propensities, and says nothing where no session has weight.
-            robust = self.difference("doubly_robust")
-            own = Estimate(own.value, min(own.low, robust.low), max(own.high, robust.high))
-        return own.at_least(0.0)

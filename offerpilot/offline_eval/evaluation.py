@@ -1,5 +1,6 @@
 """`evaluate`: what a policy would have earned on the latest part of a log."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -7,162 +8,197 @@ from threadpoolctl import threadpool_limits
 
 from offerpilot.campaign import CampaignSource, load_campaign
 from offerpilot.logs import Log
-from offerpilot.offline_eval import diagnostics, targets
-from offerpilot.offline_eval.estimators import ESTIMATORS, Reading
-from offerpilot.offline_eval.evidence import parts
-from offerpilot.offline_eval.findings import BestFixed, Charts, Evaluation, ReplaySummary
-from offerpilot.offline_eval.intervals import Estimate
-from offerpilot.offline_eval.promises import Violations, logged_breaches, unit_price
-from offerpilot.offline_eval.replay import Replay, real_lessons, replay
-from offerpilot.offline_eval.study import Study, check_seed
-from offerpilot.offline_eval.tally import Tally, tally
-from offerpilot.offline_eval.verdict import explanation, sessions_to_detect, verdict
-from offerpilot.policy.risk import window_sums
+from offerpilot.offline_eval import diagnostics, policies
+from offerpilot.offline_eval.bandit import BanditRun, predicted_revenue, run_bandit
+from offerpilot.offline_eval.estimators import ESTIMATORS
+from offerpilot.offline_eval.holdout import Holdout
+from offerpilot.offline_eval.inference import Inference, ab_test_sessions
+from offerpilot.offline_eval.intervals import ROUNDING
+from offerpilot.offline_eval.options import as_holdout, as_seed
+from offerpilot.offline_eval.page import estimate_rows, evaluation_page, explanation
+from offerpilot.offline_eval.prices import logged_breaches, ppp_curves, ppp_estimate, unit_price
+from offerpilot.offline_eval.replay import real_lessons
+from offerpilot.offline_eval.sessions import count_stocks
+from offerpilot.offline_eval.statistics import Statistics, collect
+from offerpilot.offline_eval.summary import BestFixed, Charts, ReplaySummary, Summary
 from offerpilot.progress import progress
+from offerpilot.reports import Check, Page, Result
+from offerpilot.reports.result import plain
 from offerpilot.tables import Source
 from offerpilot.text import number
 
-CURVE_POINTS = 600
+
+class Evaluation(Summary, Result):
+    """What `evaluate` found. Its frame has a row for each estimate."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({field.name: getattr(self, field.name) for field in fields(self) if field.repr})
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"estimate": key, **vars(value), "purchases": n} for key, _, value, n in estimate_rows(self)]
+
+    def page(self) -> Page:
+        return evaluation_page(self)
 
 
 def evaluate(
     campaign: CampaignSource,
     log: Source | Log,
     *,
-    holdout: float = 0.3,
-    policy: targets.PolicySource = "bandit",
-    seed: int = 0,
+    holdout: float | str = 0.3,
+    policy: policies.PolicySource = "bandit",
+    seed: int | str = 0,
     scheduler: str | None = None,
 ) -> Evaluation:
-    """Estimate a policy's revenue per session on the latest `holdout` share of a log.
+    """Estimate what a policy would have earned a session on the latest `holdout` share of a log.
 
-    `policy` is "bandit", "logged", "uniform", "always:OFFER_ID", or your own probabilities: a mapping or
-    frame by offer id, or an array with a column per offer. Give one row, or one for each row of `log`.
-    `scheduler` is "local:N" or a Dask scheduler's address, and does not change the numbers.
+    `policy` is "bandit", "logged", "uniform", "always:OFFER_ID", "model:MODEL_DIR", or your own
+    probabilities: a mapping or frame by offer id, or an array with a column per offer. Give one row, or one
+    for each row of `log`. `scheduler` is "local:N" or a Dask scheduler's address, and changes no number.
+
+    The estimates assume that the old policy chose offers by its stated propensities or, without them, by
+    the campaign's features alone, and that `policy` was built without the evaluated sessions' outcomes.
     """
-    campaign = load_campaign(campaign)
-    check_seed(seed)
+    campaign, share, seed = load_campaign(campaign), as_holdout(holdout), as_seed(seed)
     if isinstance(policy, str):
-        targets.check_name(campaign, policy)
-    study = Study.open(campaign, log, holdout, rows=not isinstance(policy, str))
-    with threadpool_limits(1, "blas"):  # The matrices are small, and one thread always rounds alike.
-        return judge(study, policy, seed, scheduler)
+        policies.check_name(campaign, policy)
+    split = Holdout.open(campaign, log, share, rows=not isinstance(policy, str))
+    with threadpool_limits(1):  # The matrices are small, and one thread always rounds alike.
+        return evaluate_holdout(split, policy, seed, scheduler)
 
 
-def judge(
-    study: Study, policy: targets.PolicySource, seed: int = 0, scheduler: str | None = None
+def evaluate_holdout(
+    holdout: Holdout, policy: policies.PolicySource, seed: int = 0, scheduler: str | None = None
 ) -> Evaluation:
-    campaign, period = study.campaign, study.period
+    """`evaluate`, on a split that several policies can share."""
+    campaign, period = holdout.campaign, holdout.period
     name = policy if isinstance(policy, str) else "custom"
-    replays = _replays(study, seed) if name == "bandit" else []
-    decisions, real_only = [played.probabilities for played in replays] or (None, None)
-    if name not in ("bandit", "logged"):
-        decisions = targets.probabilities(study, policy)
-    found = tally(study, decisions, real_only, seed, scheduler)
-    reading = Reading(found.sums, study.spend)
-    difference = reading.difference()
-    checks, ppp = diagnostics.diagnose(study, found, reading, bool(replays)), _ppp(study, found)
+    runs = _bandit_runs(holdout, seed) if name == "bandit" else []
+    wished, real_only = [run.probabilities for run in runs] or (None, None)
+    if name != "logged" and not runs:
+        wished = policies.wishes(holdout, policy)
+    decisions, real_only = (
+        None if given is None else policies.restricted(campaign, given, holdout.allowed)
+        for given in (wished, real_only)
+    )
+    found = collect(holdout, decisions, real_only, seed, scheduler)
+    contradicted = holdout.nuisance.contradicted
+    inference = Inference(found.sums, holdout.scale, contradicted)
+    predicted = predicted_revenue(holdout.model, period) if runs and len(holdout.history) else None
+    measured, ppp = diagnostics.diagnose(holdout, found, inference, predicted), ppp_estimate(found, inference)
+    floor = campaign.pricing.floor or found.sums["floor"].value or None
+    checks = [*inference.checks, diagnostics.model_check(measured.model_check)]
+    # The bandit's books hold the floor whatever a noisy estimate of its PPP says.
+    if not runs and ppp and floor and ppp.value < floor * (1 - ROUNDING):
+        text = f"This policy's PPP, {number(ppp.value)}, is under the floor of {number(floor)}."
+        checks.append(Check("Floor", False, text))
+    notes = [*diagnostics.log_warnings(holdout), *_policy_warnings(holdout, found, bool(runs))]
+    if wished is not None and (moved := _moved(wished, holdout.allowed)):
+        notes.append(
+            f"{moved:.1%} of the policy's choices were ineligible or under cost, and went to other offers"
+        )
+    baseline = found.sums["baseline"].estimate(holdout.scale.purchase).within(*holdout.scale[1:])
+    difference = inference.difference().within(
+        holdout.scale.least - baseline.high, holdout.scale.most - baseline.low
+    )
+    verdict, test_size = inference.verdict(), ab_test_sessions(found.sums["baseline"])
+    mix, logged_mix = found.mix / len(period)
     return Evaluation(
         campaign=campaign.name,
+        log=holdout.source,
         policy=name,
+        seed=seed,
         sessions=len(period),
-        history_sessions=len(study.history),
-        verdict=verdict(reading),
-        explanation=explanation(reading),
-        baseline=found.sums["baseline"].estimate(study.spend).at_least(0.0),
-        estimates={estimator: reading.value(estimator) for estimator in ESTIMATORS},
+        history_sessions=len(holdout.history),
+        stocks=count_stocks(period),
+        measure=holdout.measure,
+        verdict=verdict,
+        explanation=explanation(verdict, inference.obstacle, difference, holdout.measure),
+        baseline=baseline,
+        estimates={estimator: inference.value(estimator) for estimator in ESTIMATORS},
         difference=difference,
-        ab_test_sessions=sessions_to_detect(reading, difference.value),
-        floor=campaign.pricing.floor,
+        ab_test_sessions=test_size,
+        floor=floor,
         ppp=ppp,
         logged_ppp=unit_price(period.revenue, period.quantity),
-        logged_windows_breached=logged_breaches(campaign, period),
-        offer_mix=dict(zip(campaign.offer_ids, (found.mix / len(period)).tolist(), strict=True)),
-        logged_mix=dict(zip(campaign.offer_ids, study.logged_mix.tolist(), strict=True)),
-        **_fixed_offers(study, found, reading),
-        replay=_summary(study, found, *replays) if replays else None,
-        diagnostics=checks,
-        warnings=[*_campaign_warnings(study, ppp, bool(replays)), *diagnostics.warnings(checks, reading)],
+        logged_windows_breached=logged_breaches(holdout),
+        offer_mix=dict(zip(campaign.offer_ids, mix.tolist(), strict=True)),
+        logged_mix=dict(zip(campaign.offer_ids, logged_mix.tolist(), strict=True)),
+        no_offer_share=max(round(1 - float(mix.sum()), 9), 0.0),
+        logged_no_offer_share=float((period.offer == len(campaign.offers)).mean()),
+        **_fixed_offers(holdout, found, inference),
+        replay=_replay_summary(holdout, found, *runs) if runs else None,
+        diagnostics=measured,
+        checks=checks,
+        warnings=[*(c.text for c in checks if c.passed is False), *notes, *diagnostics.warnings(measured)],
         probabilities=decisions,
-        charts=Charts(found.sample, _ppp_curves(study, found, replays)),
+        charts=Charts(
+            found.sample,
+            ppp_curves(holdout, found.sample, runs[0] if runs else None),
+            campaign.pricing.floor_share,
+        ),
     )
 
 
-def _replays(study: Study, seed: int) -> list[Replay]:
-    """The replay that learns from every outcome, and the one that learns from real ones only."""
-    model, examiner, propensity = study.model, study.examiner, study.period.propensity
-    with progress("Replaying", len(study.period)) as bar:
-        if propensity is None:
-            propensity = np.concatenate([examiner.examine(part).propensity for part in parts(study.period)])
-        return replay(model, study.period, seed, [None, real_lessons(propensity, seed)], bar)
+def _bandit_runs(holdout: Holdout, seed: int) -> list[BanditRun]:
+    """The run that learns from every outcome, and the one that learns from real ones only."""
+    model, nuisance, period = holdout.model, holdout.nuisance, holdout.period
+    with progress("Replaying", len(period)) as bar:
+        propensity = np.empty(len(period))
+        for part in holdout.parts():
+            propensity[part.position] = nuisance.propensities(part)[0]
+        return run_bandit(model, holdout.campaign, period, seed, [None, real_lessons(propensity, seed)], bar)
 
 
-def _summary(study: Study, found: Tally, first: Replay, real_only: Replay) -> ReplaySummary:
+def _replay_summary(holdout: Holdout, found: Statistics, run: BanditRun, real: BanditRun) -> ReplaySummary:
     return ReplaySummary(
-        float((first.offer != study.period.offer).mean()),
-        unit_price(first.revenue(study.campaign), first.quantity),
-        Violations.of(study.campaign, first),
-        Reading(found.real_only, study.spend).value("doubly_robust"),
-        int(real_only.learned.sum()),
+        run.simulated_share,
+        unit_price(run.revenue, run.quantity),
+        run.violations,
+        Inference(found.real_only, holdout.scale).value("doubly_robust"),
+        real.outcomes_learned,
     )
 
 
-def _fixed_offers(study: Study, found: Tally, policy: Reading) -> dict[str, Any]:
-    campaign, readings = study.campaign, [Reading(sums, study.spend) for sums in found.fixed]
-    values = [reading.value("doubly_robust") for reading in readings]
-    allowed = [offer for offer, escrow in enumerate(campaign.escrows) if not escrow]
-    best = max(allowed, key=lambda offer: values[offer].value)
-    lead = readings[best].difference("lead").widened(policy.doubt)
+def _fixed_offers(holdout: Holdout, found: Statistics, policy: Inference) -> dict[str, Any]:
+    names = holdout.campaign.offer_ids
+    fixed = [Inference(sums, holdout.scale) for sums in found.fixed]
+    values = [offer.value("doubly_robust") for offer in fixed]
+    best = max(
+        range(len(names)),
+        key=lambda k: (min(fixed[k].sums["slack"].value, 0), not fixed[k].obstacle, values[k].value),
+    )
+    lead = fixed[best].paired("lead", policy)
+    verdict = "inconclusive" if fixed[best].obstacle else policy.verdict(lead)
     return {
-        "fixed_offers": dict(zip(campaign.offer_ids, values, strict=True)),
-        "best_fixed": BestFixed(campaign.offer_ids[best], values[best], lead),
+        "fixed_offers": dict(zip(names, values, strict=True)),
+        "unreliable_offers": {
+            n: offer.obstacle for n, offer in zip(names, fixed, strict=True) if offer.obstacle
+        },
+        "best_fixed": BestFixed(names[best], values[best], lead, verdict),
     }
 
 
-def _ppp(study: Study, found: Tally) -> Estimate | None:
-    """Weighted revenue over weighted quantity. An unseen purchase could pull it toward any price on offer."""
-    sums = found.sums["ppp"]
-    if not sums.d:
-        return None
-    period, offers = study.period, np.flatnonzero(found.mix)
-    sold = np.isin(period.offer, offers) & (period.quantity > 0)
-    ppp, listed = sums.value, np.array(study.campaign.prices)[offers]
-    moved = sums.jumps(study.spend)[1] / listed.mean()
-    down, up = (sums.reach(moved * max(room, 0)) for room in (ppp - listed.min(), listed.max() - ppp))
-    possible = np.concatenate([[ppp], listed, period.revenue[sold] / period.quantity[sold]])
-    return Estimate(ppp, *np.clip([ppp - down, ppp + up], possible.min(), possible.max()).tolist())
+def _moved(wished: np.ndarray, allowed: np.ndarray | None) -> float:
+    """The share of a policy's choices that were ruled out while another offer could be made."""
+    if allowed is None:
+        return 0.0
+    return float(wished[~allowed & allowed.any(1, keepdims=True)].sum() / len(wished))
 
 
-def _ppp_curves(
-    study: Study, found: Tally, replays: list[Replay]
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    period, sample = study.period, found.sample
-
-    def curve(revenue: np.ndarray, quantity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # A long period is drawn in blocks, and then a window is at least one block.
-        starts = np.arange(0, len(revenue), -(-len(revenue) // CURVE_POINTS))
-        blocks = int(np.clip(study.campaign.constraints.window * len(starts) // len(period), 1, len(starts)))
-        money, units = (window_sums(np.add.reduceat(x, starts), blocks) for x in (revenue, quantity))
-        ends = np.arange(blocks, len(starts) + 1) * len(period) / len(starts)
-        return ends, money / np.where(units > 0, units, np.nan)
-
-    curves = {
-        "log": curve(period.revenue, period.quantity),
-        "policy, expected": curve(sample.revenue, sample.units),
-    }
-    if replays:
-        curves["policy, in the replay"] = curve(replays[0].revenue(study.campaign), replays[0].quantity)
-    return curves
-
-
-def _campaign_warnings(study: Study, ppp: Estimate | None, bandit: bool) -> list[str]:
-    pricing = study.campaign.pricing
-    notes = [note[0].lower() + note[1:].rstrip(".") for note in study.period.notes]
-    # The bandit's escrow holds the floor whatever a noisy estimate of its PPP says.
-    if not bandit and ppp and ppp.value < (pricing.floor or 0) * (1 - 1e-9):
-        notes.append(f"this policy's PPP, {number(ppp.value)}, is under the floor of {number(pricing.floor)}")
-    if bandit and not len(study.history):
+def _policy_warnings(holdout: Holdout, found: Statistics, bandit: bool) -> list[str]:
+    notes = []
+    if other := found.counts["other_offers"]:
+        notes.append(
+            f"{other:,} sessions saw an offer that has since been retired or repriced; they count in the "
+            "baseline, and say nothing of the present offers"
+        )
+    if cut := found.counts["cut"]:
+        notes.append(f"{cut:,} purchases are above their cap or stock; a policy is credited up to that")
+    if bandit and not len(holdout.history):
         notes.append("there is no history before the evaluated period, so the bandit starts cold")
-    if bandit and (above := np.count_nonzero(study.period.quantity > pricing.max_quantity)):
+    if bandit and (
+        above := np.count_nonzero(holdout.period.quantity > holdout.campaign.pricing.max_quantity)
+    ):
         notes.append(f"{above:,} purchases are above max_quantity; the bandit was told max_quantity for them")
     return notes

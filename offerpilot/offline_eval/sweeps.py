@@ -1,177 +1,217 @@
-"""`sweep`: replay the bandit under other constraints and seeds, to see how much they matter."""
+"""`sweep`: replay the bandit under other constraints, and say which setting to choose."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, fields
 from functools import partial
-from textwrap import fill
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
+import numpy as np
+from scipy.special import ndtri
 from threadpoolctl import threadpool_limits
 
 from offerpilot.campaign import Campaign, CampaignSource, load_campaign
-from offerpilot.errors import InputError, suggestion
 from offerpilot.logs import Log
 from offerpilot.models.model import Model
-from offerpilot.offline_eval.estimators import Reading, Terms, merged
-from offerpilot.offline_eval.evidence import Evidence, parts
-from offerpilot.offline_eval.findings import WIDTH, Rows
-from offerpilot.offline_eval.intervals import Estimate
-from offerpilot.offline_eval.promises import Violations, unit_price
-from offerpilot.offline_eval.replay import replay
-from offerpilot.offline_eval.study import Study, check_seed
-from offerpilot.offline_eval.verdict import verdict
-from offerpilot.parallel import map_tasks
+from offerpilot.offline_eval.bandit import run_bandit
+from offerpilot.offline_eval.diagnostics import log_warnings
+from offerpilot.offline_eval.estimators import Estimators, Scores
+from offerpilot.offline_eval.holdout import Holdout
+from offerpilot.offline_eval.inference import Inference
+from offerpilot.offline_eval.intervals import ALPHA, Estimate, Sums, merged
+from offerpilot.offline_eval.options import as_holdout
+from offerpilot.offline_eval.policies import restricted
+from offerpilot.offline_eval.promises import Violations
+from offerpilot.offline_eval.sessions import count_stocks
+from offerpilot.offline_eval.sweep_page import sweep_page
+from offerpilot.offline_eval.sweep_settings import CURRENT, plan
+from offerpilot.offline_eval.sweep_summary import Setting, SweepSummary
+from offerpilot.parallel import cluster, map_tasks
 from offerpilot.progress import progress
 from offerpilot.reports import Page, Result
+from offerpilot.reports.result import plain
 from offerpilot.tables import Source
-from offerpilot.text import cell, format_table, number
 
-KNOBS = ("floor", "window", "min_share", "window_risk", "seed")
-MIN_SETTINGS = 13
-MAX_SETTINGS = 1_000
-
-Setting = tuple[str, Campaign, int]  # a label, the campaign and the seed
+# A short replay's luck matters more, so each setting gets seeds until it has this many sessions.
+SEEDED_SESSIONS, MAX_SEEDS = 15_000, 5
+CURRENT_SEEDS = 3  # at least, to measure that luck
 
 
-@dataclass(frozen=True)
-class Run:
-    setting: str  # what differs from the campaign file
-    floor: float | None
-    window: int
-    min_share: float
-    window_risk: float
-    seed: int
-    revenue: Estimate  # doubly robust, per session
-    difference: Estimate  # from the baseline
-    verdict: str
-    ppp: float | None  # in the replay
-    offer_mix: dict[str, float]
-    simulated_share: float
-    violations: Violations
-
-
-@dataclass(frozen=True)
-class Sweep(Result):
-    campaign: str
-    sessions: int
-    baseline: float
-    settings: list[Run]
+class Sweep(SweepSummary, Result):
+    """What `sweep` found. Its frame has a row for each setting."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return plain({field.name: getattr(self, field.name) for field in fields(self) if field.repr})
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for setting in self.settings:
+            row = {key: x for key, x in vars(setting).items() if isinstance(x, str | int | float | None)}
+            for key, x in ((key, x) for key, x in vars(setting).items() if isinstance(x, Estimate)):
+                row |= {key: x.value, f"{key}_low": x.low, f"{key}_high": x.high}
+            rows.append(row)
+        return rows
 
     def page(self) -> Page:
-        """Write one self-contained HTML page."""
-        from offerpilot.offline_eval.pages import sweep_page  # Plotting is slow to import.
-
         return sweep_page(self)
-
-    def tables(self) -> list[tuple[str, str, Rows]]:
-        """A heading, a note and rows for each table."""
-        revenue: Rows = [["Setting", "revenue", "low", "high", "verdict"]]
-        violations: Rows = [["Setting", "PPP", "windows", "expected", "realised", "campaign", "share"]]
-        for run in self.settings:
-            revenue.append([run.setting, *astuple(run.revenue), run.verdict])
-            violations.append([run.setting, run.ppp, *astuple(run.violations)])
-        about_revenue = (
-            f"The bandit's doubly robust revenue per session on the latest {self.sessions:,} sessions of "
-            f"{cell(self.campaign)}, which earned {number(self.baseline)} as logged."
-        )
-        about_violations = (
-            "In the replay, with its partly simulated outcomes: windows under the floor, as expected and as "
-            "realised; sessions with the whole campaign under it; windows with an offer short of its share."
-        )
-        return [("Revenue", about_revenue, revenue), ("Violations", about_violations, violations)]
-
-    def __str__(self) -> str:
-        return "\n\n".join(f"{fill(note, WIDTH)}\n\n{format_table(rows)}" for _, note, rows in self.tables())
 
 
 def sweep(
     campaign: CampaignSource,
     log: Source | Log,
     *,
-    holdout: float = 0.3,
-    vary: Mapping[str, Sequence[float]] | None = None,
+    holdout: float | str = 0.3,
+    vary: Mapping[str, Any] | None = None,
     scheduler: str | None = None,
 ) -> Sweep:
-    """Replay the campaign as written, then with one thing changed at a time.
+    """Replay the campaign as written, then with one thing changed at a time, and compare each with it.
 
-    `vary` gives the values to try for any of floor, window, min_share, window_risk and seed. Without it,
-    13 or more settings are chosen around the campaign's own.
+    `vary` gives the values to try for any of floor, floor_share, floor_window, window, min_share and
+    window_risk; by default they lie around the campaign's own. Its `seed` lists the seeds that every
+    setting is replayed with. The choice is the current setting, unless one that keeps its limits earns
+    more beyond chance, allowing for the number tried. The assumptions are those of `evaluate`.
     """
-    campaign = load_campaign(campaign)
-    settings = _chosen(campaign, vary) if vary else _usual(campaign)
-    study = Study.open(campaign, log, holdout)
-    with threadpool_limits(1, "blas"):
-        model, examiner = study.model, study.examiner
+    campaign, share = load_campaign(campaign), as_holdout(holdout)
+    settings, seeds, skipped = plan(campaign, vary)
+    split = Holdout.open(campaign, log, share)
+    period = split.period
+    seeds = seeds or list(range(min(-(-SEEDED_SESSIONS // len(period)), MAX_SEEDS)))
+    spare = range(max(seeds) + 1, max(seeds) + 1 + CURRENT_SEEDS - len(seeds))
+    tasks = [(campaign, [*seeds, *spare]), *((other, seeds) for other in list(settings.values())[1:])]
+    with threadpool_limits(1), cluster(scheduler) as address:
+        model, nuisance = split.model, split.nuisance
         with progress("Examining the log"):
-            evidence = [(part.rows, examiner.examine(part)) for part in parts(study.period)]
-        runs = map_tasks(
-            partial(_run, model, study.period, evidence, study.spend), settings, scheduler, "Settings"
-        )
-    return Sweep(campaign.name, len(study.period), float(study.period.revenue.mean()), runs)
+            parts = [Estimators(part, nuisance.predict(part), len(period)) for part in split.parts()]
+        bench = _Bench(model, period, split.allowed, parts)
+        with progress("Replaying the current setting"):
+            current, scores = bench.replay(tasks[0])
+        others = map_tasks(partial(_compare, bench, scores), tasks[1:], address, "Settings")
+    replays = [current, *others]
+    spread = _seed_spread(replays)
+    found = [
+        _setting(label, *task, replay, current, split, spread, ALPHA / max(len(others), 1))
+        for label, task, replay in zip(settings, tasks, replays, strict=True)
+    ]
+    better = [setting for setting in found if setting.against_current == "better" and setting.within_limits]
+    checks = Inference(current.sums, split.scale, nuisance.contradicted).checks
+    notes = [*log_warnings(split), *(f"{label} was left out: {why}" for label, why in skipped.items())]
+    if nuisance.estimated:
+        notes.append("propensities are estimated from the features")
+    return Sweep(
+        campaign=campaign.name,
+        log=split.source,
+        sessions=len(period),
+        history_sessions=len(split.history),
+        stocks=count_stocks(period),
+        measure=split.measure,
+        baseline=float(sum(part.sessions.earned.sum() for part in parts) / len(period)),
+        choice=max(better, key=lambda setting: setting.gain.low).setting if better else CURRENT,
+        seed_spread=spread,
+        settings=found,
+        skipped=skipped,
+        checks=checks,
+        warnings=[*(check.text for check in checks if not check.passed), *notes],
+    )
 
 
-def _setting(campaign: Campaign, knob: str, value: float) -> Setting:
-    if knob == "seed":
-        check_seed(value)
-        return f"seed {int(value)}", campaign, int(value)
-    return f"{knob} {value:g}", campaign.changed(**{knob: value}), 0
+class _Replays(NamedTuple):
+    """One setting, over its seeds."""
+
+    sums: dict[str, Sums]
+    values: list[float]  # the modelled value of each seed's decisions
+    mix: list[float]
+    ppp: float | None
+    simulated_share: float
+    violations: Violations
 
 
-def _chosen(campaign: Campaign, vary: Mapping[str, Sequence[float]]) -> list[Setting]:
-    for knob in vary:
-        if knob not in KNOBS:
-            raise InputError(f"cannot vary {knob!r}{suggestion(knob, KNOBS)}; choose from {', '.join(KNOBS)}")
-    if (count := sum(map(len, vary.values()))) > MAX_SETTINGS:
-        raise InputError(f"{count:,} settings is more than the limit of {MAX_SETTINGS:,}")
-    changed = [_setting(campaign, knob, value) for knob, values in vary.items() for value in values]
-    return [("as written", campaign, 0), *changed]
+@dataclass(frozen=True)
+class _Bench:
+    """What all settings share."""
+
+    model: Model
+    period: Log
+    allowed: np.ndarray | None
+    parts: list[Estimators]
+
+    def replay(
+        self, task: tuple[Campaign, list[int]], against: list[Scores] | None = None
+    ) -> tuple[_Replays, list[Scores]]:
+        """The seeds are pooled into one policy, which is compared with `against` or else with itself."""
+        campaign, seeds = task
+        runs = [run_bandit(self.model, campaign, self.period, seed, [None])[0] for seed in seeds]
+        decisions = [restricted(campaign, run.probabilities, self.allowed) for run in runs]
+        pooled = sum(decisions[1:], decisions[0]) / len(seeds)
+        scores = [part.score(pooled[part.sessions.position]) for part in self.parts]
+        sums = [
+            part.robust(own) | {"gain": part.difference(own, other)}
+            for part, own, other in zip(self.parts, scores, against or scores, strict=True)
+        ]
+        values = [
+            sum(part.score(chances[part.sessions.position]).modelled.sum() for part in self.parts)
+            / len(pooled)
+            for chances in (decisions if len(seeds) > 1 else [])
+        ]
+        sold = sum(run.quantity.sum() for run in runs)
+        return _Replays(
+            merged(sums),
+            values,
+            pooled.mean(0).tolist(),
+            float(sum(run.revenue.sum() for run in runs) / sold) if sold else None,
+            fmean(run.simulated_share for run in runs),
+            Violations(*map(sum, zip(*(astuple(run.violations) for run in runs), strict=True))),
+        ), scores
 
 
-def _usual(campaign: Campaign) -> list[Setting]:
-    rules, floor = campaign.constraints, campaign.pricing.floor
-    step = (max(campaign.prices) - min(campaign.prices)) / 12
-    vary: dict[str, list[float]] = {
-        "floor": [float(f"{floor + k * step:.6g}") for k in (-2, -1, 1, 2)] if floor else [],
-        "window": [max(rules.window // 2, 1), rules.window * 2],
-        "min_share": [round(rules.min_share * k, 9) for k in (0.5, 1.5)],
-        "window_risk": [0.005, 0.02, 0.1, 1.0] if floor else [],
-    }
-    settings = [("as written", campaign, 0)]
-    for knob, value in ((knob, value) for knob, values in vary.items() for value in values):
-        with suppress(InputError):  # A neighbour of a valid campaign may be impossible.
-            setting = _setting(campaign, knob, value)
-            if all(setting[1].model_dump() != other.model_dump() for _, other, _ in settings):
-                settings.append(setting)
-    seeds = range(1, max(3, MIN_SETTINGS - len(settings)) + 1)
-    return settings + [_setting(campaign, "seed", seed) for seed in seeds]
+def _compare(bench: _Bench, current: list[Scores], task: tuple[Campaign, list[int]]) -> _Replays:
+    return bench.replay(task, current)[0]
 
 
-def _run(
-    model: Model, period: Log, evidence: list[tuple[slice, Evidence]], spend: float, setting: Setting
-) -> Run:
-    label, campaign, seed = setting
-    [played] = replay(replace(model, campaign=campaign), period, seed)
-    sums = []
-    for rows, seen in evidence:
-        terms = Terms(seen, len(period))
-        sums.append(terms.robust(terms.target(played.probabilities[rows])))
-    reading, rules = Reading(merged(sums), spend), campaign.constraints
-    return Run(
-        label,
-        campaign.pricing.floor,
-        rules.window,
-        rules.min_share,
-        rules.window_risk,
-        seed,
-        reading.value("doubly_robust"),
-        reading.difference(),
-        verdict(reading),
-        unit_price(played.revenue(campaign), played.quantity),
-        dict(zip(campaign.offer_ids, played.probabilities.mean(0).tolist(), strict=True)),
-        float((played.offer != period.offer).mean()),
-        Violations.of(campaign, played),
+def _seed_spread(replays: list[_Replays]) -> float:
+    """The sd of a setting's value from seed to seed, taken to be the same for all."""
+    repeated = [replay.values for replay in replays if replay.values]
+    squares = sum(np.var(values) * len(values) for values in repeated)
+    return math.sqrt(squares / sum(len(values) - 1 for values in repeated))
+
+
+def _setting(
+    label: str,
+    campaign: Campaign,
+    seeds: list[int],
+    replays: _Replays,
+    current: _Replays,
+    split: Holdout,
+    spread: float,
+    alpha: float,
+) -> Setting:
+    own, base = (Inference(r.sums, split.scale, split.nuisance.contradicted) for r in (replays, current))
+    gain = Estimate(0.0, 0.0, 0.0)
+    if replays is not current:
+        paired = own.paired("gain", base, alpha)
+        luck = ndtri(1 - alpha / 2) * spread * math.sqrt(1 / len(seeds) + 1 / len(current.values))
+        down, up = (math.hypot(bound - paired.value, luck) for bound in (paired.low, paired.high))
+        gain = Estimate(paired.value, paired.value - down, paired.value + up).within(*split.scale.differences)
+    rules, broken = campaign.constraints, replays.violations
+    breached = broken.realised / (broken.windows or 1)
+    return Setting(
+        setting=label,
+        floor=campaign.pricing.floor,
+        floor_share=campaign.pricing.floor_share,
+        window=rules.window,
+        min_share=rules.min_share,
+        window_risk=rules.window_risk,
+        seeds=seeds,
+        revenue=own.value("doubly_robust"),
+        difference=own.difference(),
+        verdict=own.verdict(),
+        gain=gain,
+        modelled_gain=replays.sums["model_conditional"].value - current.sums["model_conditional"].value,
+        against_current="inconclusive" if base.obstacle else own.verdict(gain),
+        ppp=replays.ppp,
+        offer_mix=dict(zip(campaign.offer_ids, replays.mix, strict=True)),
+        simulated_share=replays.simulated_share,
+        violations=broken,
+        breached=breached,
+        within_limits=not broken.campaign and breached <= rules.window_risk,
     )

@@ -1,6 +1,6 @@
 """What results share: their methods, their page and their plots.
 
-Importing this is cheap. Matplotlib comes with `offerpilot.reports.plots`, which only a report needs.
+Importing this is cheap. Matplotlib is loaded only when a plot is drawn.
 """
 
 from offerpilot.reports.page import Check, Page, Section

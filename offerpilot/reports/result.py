@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,8 @@ def check_report_name(path: str | PathLike[str]) -> None:
 
 def plain(value: Any) -> Any:
     """Python's own types throughout, with None for numbers that JSON cannot hold."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -1,13 +1,12 @@
 import json
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from offerpilot import evaluate
 from offerpilot.cli import main
 from offerpilot.tables import write_table
+from tests.browser import read_reports
 from tests.evaluate.logs import plain_campaign
 
 CAMPAIGN = str(Path(__file__).resolve().parents[2] / "examples/points.toml")
@@ -18,26 +17,6 @@ def log(points, tmp_path_factory):
     path = tmp_path_factory.mktemp("log") / "points.csv"
     write_table(path, points[1])
     return str(path)
-
-
-@pytest.fixture(scope="module")
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 420, "height": 800}
-        )
-
-
-def visit(page, path):
-    """Open a report, which must fetch nothing, log nothing and fit a narrow screen."""
-    events = []
-    page.on("request", lambda request: events.append(request.url))
-    page.on("console", lambda message: events.append(message.text))
-    page.goto(path.as_uri())
-    assert events == [path.as_uri()]
-    assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
 
 @pytest.mark.parametrize("policy", ["bandit", "logged", "uniform", "always:off45"])
@@ -71,26 +50,25 @@ def test_a_bad_policy_is_named_before_the_log_is_read(capsys):
     assert "unknown offer 'off99'" in capsys.readouterr().err
 
 
-def test_the_report_shows_the_result_in_a_browser(log, bandit, page, tmp_path):
-    main(["evaluate", CAMPAIGN, log, "--report", str(tmp_path / "report.html")])
-    visit(page, tmp_path / "report.html")
-    assert bandit.explanation in page.inner_text("main")
-    for heading in ("Estimates", "PPP over time", "Offer mix", "Calibration", "Overlap"):
-        assert page.get_by_role("img", name=heading).locator("svg:visible").bounding_box()["height"] > 50
+def test_the_reports_open_with_the_answer_and_read_well_in_a_browser(log, bandit, tmp_path):
+    paths = [tmp_path / f"{name}.html" for name in ("evaluation", "sweep", "names")]
+    main(["evaluate", CAMPAIGN, log, "--report", str(paths[0])])
+    main(["sweep", CAMPAIGN, log, "--window-risk", "0.1,1", "--seed", "4", "--report", str(paths[1])])
+    names = ["<b>bold</b>", "$5 off, $x^$", *(f"{'spring_sale_' * 4}{n}{'_members' * 4}" for n in (1, 2))]
+    odd = {"offer": names * 10, "quantity": [0, 0, 1, 2, 0] * 8}
+    evaluate(plain_campaign(names), odd, holdout=1, policy=f"always:{names[0]}").write_report(paths[2])
+    evaluation, swept, named = read_reports(*paths)
+    assert evaluation.index(bandit.explanation) < evaluation.index("the latest 900 of 3,000 sessions")
+    assert "Keep the current settings" in swept and "window_risk 0.1" in swept and "seed 4" not in swept
+    assert all(name in named for name in names) and "Sample size: FAILED" in named
 
 
-def test_the_sweep_report_lists_each_setting(log, page, tmp_path):
-    main(["sweep", CAMPAIGN, log, "--window", "100", "--seed", "4", "--report", str(tmp_path / "sweep.html")])
-    visit(page, tmp_path / "sweep.html")
-    assert page.locator("tbody th").all_inner_texts() == ["as written", "window 100", "seed 4"] * 2
+def test_a_report_cannot_replace_the_log(log, capsys):
+    before = Path(log).read_bytes()
+    assert [main([command, CAMPAIGN, log, "--report", log]) for command in ("evaluate", "sweep")] == [2, 2]
+    assert Path(log).read_bytes() == before
 
 
-def test_offer_names_stay_text_in_the_report(page, tmp_path):
-    names = ["<b>bold</b>", "$5 off, $x^$"]
-    log = {"offer": names * 20, "quantity": [0, 0, 1, 2] * 10}
-    evaluate(plain_campaign(names), log, holdout=1, policy=f"always:{names[0]}").write_report(
-        tmp_path / "r.html"
-    )
-    visit(page, tmp_path / "r.html")
-    assert page.locator("b").count() == 0
-    assert all(name in page.get_by_role("img", name="Offer mix").text_content() for name in names)
+def test_results_become_frames(bandit):
+    frame = bandit.to_pandas().set_index("estimate")
+    assert frame.loc["doubly_robust", "high"] == bandit.estimates["doubly_robust"].high

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from offerpilot import InputError, evaluate, sweep
-from offerpilot.offline_eval import evidence
+from offerpilot.offline_eval import nuisance, sessions
 from offerpilot.tables import write_table
 from tests.evaluate.logs import plain_campaign, skewed_log
 
@@ -71,8 +71,8 @@ def test_the_smallest_logs_are_evaluated(offers):
 def test_parts_and_sampled_fits_leave_the_estimates_alone(monkeypatch):
     log = skewed_log(3_000) | {"time": np.arange(3_000)}
     whole = evaluate(CAMPAIGN, log, holdout=1, policy="uniform")
-    for name in ("PART_ROWS", "FIT_CELLS", "MIN_FIT_ROWS"):
-        monkeypatch.setattr(evidence, name, 1_300)
+    for module, name in ((sessions, "PART_ROWS"), (nuisance, "FIT_CELLS"), (nuisance, "MIN_FIT_ROWS")):
+        monkeypatch.setattr(module, name, 1_300)
     split = evaluate(CAMPAIGN, log, holdout=1, policy="uniform")
     assert split.estimates["ips"].value == pytest.approx(whole.estimates["ips"].value)
     assert split.estimates["doubly_robust"].value == pytest.approx(10, abs=0.1)
@@ -82,7 +82,7 @@ def test_parts_and_sampled_fits_leave_the_estimates_alone(monkeypatch):
 def test_two_workers_give_the_same_numbers(monkeypatch, points):
     from offerpilot.parallel import cluster
 
-    monkeypatch.setattr(evidence, "PART_ROWS", 300)
+    monkeypatch.setattr(sessions, "PART_ROWS", 300)
     vary = {"floor": [0.0162], "seed": [1]}
     with cluster("local:2") as address:
         assert evaluate(*points, scheduler=address).to_dict() == evaluate(*points).to_dict()

@@ -3,19 +3,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offerpilot.offline_eval.estimators import accept, large_purchase
-from offerpilot.offline_eval.intervals import Sums, Z
-from offerpilot.offline_eval.verdict import ab_test_sessions
+from offerpilot.offline_eval.estimators import accept
+from offerpilot.offline_eval.inference import ab_test_sessions
+from offerpilot.offline_eval.intervals import Sums, Z, large_purchase
 from tests.evaluate.logs import covers
 
 
 def mean(revenue, weight):
-    ones = np.ones(len(revenue))
-    return Sums.of(weight * revenue, ones, weight, ones)
+    return Sums.mean(weight * revenue).skewed(weight, np.ones(len(revenue)))
 
 
 def test_with_no_purchase_the_bound_is_that_of_a_poisson_score_interval():
-    assert mean(np.zeros(100), np.ones(100)).estimate(spend=50).high == pytest.approx(Z**2 * 50 / 100)
+    assert mean(np.zeros(10**5), np.ones(10**5)).estimate(50).high == pytest.approx(
+        Z**2 * 50 / 10**5, rel=1e-4
+    )
 
 
 def test_with_many_purchases_the_interval_is_the_normal_one():
@@ -57,5 +58,5 @@ def test_rejection_sampling_accepts_in_proportion_to_the_weight():
 
 def test_test_size_is_the_textbook_one():
     # Lehr's rule rounds this to 16 sd^2 / difference^2.
-    assert ab_test_sessions(1, 10) == 1570
-    assert ab_test_sessions(0, 10) is None
+    assert ab_test_sessions(Sums.mean(np.tile([0.0, 20.0], 10**5))) == 1570
+    assert ab_test_sessions(Sums.mean(np.zeros(100))) is None

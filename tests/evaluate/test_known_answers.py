@@ -32,7 +32,7 @@ def test_a_real_lift_is_found(columns):
 
 def test_ips_and_snips_by_hand():
     log = {"offer": ["a", "b", "b", "c"] * 5, "quantity": [8, 0, 2, 4] * 5, "p": [0.001, 0.5, 0.5, 0.25] * 5}
-    result = evaluate(plain_campaign(propensity="p"), log, holdout=1, policy={"a": 0.5, "b": 0.5})
+    result = evaluate(plain_campaign(most=10**4, propensity="p"), log, holdout=1, policy={"a": 0.5, "b": 0.5})
     # The weights are 500, 1, 1 and 0, and the 500 must not be clipped.
     assert result.estimates["ips"].value == pytest.approx(4002 / 4)
     assert result.estimates["snips"].value == pytest.approx(4002 / 502)
@@ -90,7 +90,7 @@ def test_propensities_that_are_too_small_give_no_verdict():
     log = skewed_log()
     result = evaluate(plain_campaign(propensity="p"), log | {"p": log["p"] / 2}, holdout=1, policy="always:c")
     assert result.verdict == "inconclusive"
-    assert any("should average 1" in note for note in result.warnings)
+    assert any("do not fit the offers shown" in note for note in result.warnings)
 
 
 def test_one_huge_purchase_is_not_a_lift():
@@ -106,7 +106,7 @@ def test_one_huge_purchase_is_not_a_lift():
 def test_a_member_who_comes_back_is_not_new_evidence():
     rng = np.random.default_rng(5)
     once = plain_log(rng, np.tile(SKEWED, (400, 1)), rng.exponential(10, (400, 1)), member=np.arange(400))
-    repeated = {name: np.repeat(values, 16) for name, values in once.items()}
+    repeated = {name: np.tile(values, 16) for name, values in once.items()}
     campaign = plain_campaign(propensity="p", member="member")
 
     def margin(log):

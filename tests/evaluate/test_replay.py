@@ -4,37 +4,37 @@ import numpy as np
 import pytest
 
 from offerpilot import evaluate, sample_log
+from offerpilot.offline_eval.holdout import Holdout
 from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.replay import BATCH, Replay, real_lessons, replay
-from offerpilot.offline_eval.study import Study
 from offerpilot.simulation.worlds import WORLDS
 from tests.evaluate.logs import SKEWED, plain_campaign, plain_log
 
 
 @pytest.fixture(scope="module")
-def study(points):
-    return Study.open(*points, holdout=0.5)
+def holdout(points):
+    return Holdout.open(*points, 0.5)
 
 
-def test_no_decision_depends_on_its_own_outcome_or_a_later_one(study):
-    cut, period = 21 * BATCH, study.period
+def test_no_decision_depends_on_its_own_outcome_or_a_later_one(holdout):
+    cut, period = 21 * BATCH, holdout.period
     other = replace(period, quantity=np.where(np.arange(len(period)) < cut, period.quantity, 60_000))
-    [first], [second] = replay(study.model, period, 0), replay(study.model, other, 0)
+    [first], [second] = replay(holdout.model, period, 0), replay(holdout.model, other, 0)
     assert np.array_equal(first.probabilities[: cut + BATCH], second.probabilities[: cut + BATCH])
     assert not np.array_equal(first.probabilities, second.probabilities)
 
 
-def test_outcomes_are_real_where_the_offer_matches(study):
-    [played] = replay(study.model, study.period, 0)
-    matched = played.offer == study.period.offer
-    assert np.array_equal(played.quantity[matched], study.period.quantity[matched])
-    assert not np.array_equal(played.quantity[~matched], study.period.quantity[~matched])
+def test_outcomes_are_real_where_the_offer_matches(holdout):
+    [played] = replay(holdout.model, holdout.period, 0)
+    matched = played.offer == holdout.period.offer
+    assert np.array_equal(played.quantity[matched], holdout.period.quantity[matched])
+    assert not np.array_equal(played.quantity[~matched], holdout.period.quantity[~matched])
 
 
-def test_the_second_replay_learns_only_from_real_outcomes(study):
-    lessons = np.arange(len(study.period)) % 2 == 0
-    [played] = replay(study.model, study.period, 0, [lessons])
-    assert np.array_equal(played.learned, lessons & (played.offer == study.period.offer))
+def test_the_second_replay_learns_only_from_real_outcomes(holdout):
+    lessons = np.arange(len(holdout.period)) % 2 == 0
+    [played] = replay(holdout.model, holdout.period, 0, [lessons])
+    assert np.array_equal(played.learned, lessons & (played.offer == holdout.period.offer))
 
 
 def test_real_lessons_undo_the_skew_of_the_log():
