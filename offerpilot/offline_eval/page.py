@@ -68,7 +68,7 @@ def estimate_rows(result: Summary) -> list[tuple[str, str, Estimate, int | None]
 
 def evaluation_page(result: Summary) -> Page:
     unit, rows, charts = f"{result.measure} per session", estimate_rows(result), result.charts
-    estimates: Rows = [[unit.capitalize(), "value", "95% interval", "real purchases"]]
+    estimates: Rows = [[unit.capitalize(), "value", "95% interval", "buyers"]]
     estimates += [
         [title, *interval_cells(value, result.baseline.decimals), "" if n is None else n]
         for _, title, value, n in rows

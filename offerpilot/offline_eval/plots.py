@@ -82,7 +82,7 @@ def overlap(sample: Sample) -> "Figure":
     band, places = np.searchsorted(WEIGHT_EDGES, sample.weight), np.arange(len(WEIGHT_EDGES) + 1)
     for shift, weights, colour, label in (
         (-0.2, None, GREY, "logged sessions"),
-        (0.2, sample.weight, BLUE, "the policy's decisions that they stand for"),
+        (0.2, sample.weight, BLUE, "decisions that they stand for"),
     ):
         shares = np.bincount(band, weights, len(places)) / len(band)
         axes.bar(places + shift, shares, 0.4, color=colour, label=label)

@@ -12,7 +12,6 @@ from offerpilot.logs import Log
 
 PART_ROWS = 1 << 16
 MIN_STOCKS = 20  # with fewer, their spread says too little to base an interval on
-REPRICED = 0.01  # a price further than this share from the campaign's is another offer
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,7 @@ class Sessions:
         """Whether the session saw one of the campaign's offers, at the price that it has now."""
         log = self.log
         listed = (log.offer >= 0) & (log.offer < len(self.campaign.offers))
-        if log.price is None:
-            return listed
-        repriced = listed & (np.abs(log.price / self.at_offer(self.price) - 1) > REPRICED)
-        # A price known for buyers alone is what they paid. Dropping those sessions would drop only sales.
-        return listed & ~repriced if (repriced & (log.quantity == 0) & (log.price > 0)).any() else listed
+        return listed if log.price is None else listed & np.isnan(log.price)
 
     @cached_property
     def offer(self) -> np.ndarray:
