@@ -27,6 +27,9 @@ FIELDS = {
     "segment": pa.string(),  # what an erased context leaves behind, since the books are kept by it
 }
 JSON_FIELDS = ("probabilities", "eligible")
+SEARCHED = ("session_id", "member_id")  # `explain` and `forget` skip files by a Bloom filter on these
+FALSE_POSITIVES = 0.002
+UNIQUE = (*SEARCHED, "id", "time", "why", "probabilities", "conversion")  # a dictionary only slows these
 
 Event = tuple[str, str, dict[str, Any]]  # id, kind, data
 
@@ -43,7 +46,13 @@ def read_events(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
 def write_events(path: Path, table: pa.Table) -> None:
     """Replace a file, durably and in one step."""
     with atomic_write(path) as draft:
-        parquet.write_table(table, draft, compression="zstd")
+        parquet.write_table(
+            table,
+            draft,
+            compression="zstd",
+            use_dictionary=[name for name in table.column_names if name not in UNIQUE],
+            bloom_filter_options={name: {"ndv": len(table), "fpp": FALSE_POSITIVES} for name in SEARCHED},
+        )
 
 
 def events_table(events: Sequence[Event]) -> pa.Table:

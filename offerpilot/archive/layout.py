@@ -21,6 +21,8 @@ from offerpilot.files import atomic_write
 FORMAT = 2
 MANIFEST = "_archive.json"
 EVENTS = "_events"
+EVALUATION, REPORT = "_evaluation.json", "_evaluation.html"
+EVALUATION_FORMAT = 1
 CONTEXT = "context."
 DAY = 86_400
 IDS_PER_MILLISECOND = 1 << 22
@@ -46,6 +48,11 @@ class Settings(NamedTuple):
 def is_archive(path: object) -> bool:
     """Whether this names an archive's folder."""
     return isinstance(path, str | PathLike) and (Path(path) / MANIFEST).is_file()
+
+
+def archives_in(data_dir: Path) -> list[Path]:
+    """A lone server's archives: that of the campaign it serves, and those of campaigns it served before."""
+    return sorted(filter(is_archive, [data_dir / "archive", *data_dir.glob("archive-*")]), reverse=True)
 
 
 def read_settings(folder: Path) -> Settings:

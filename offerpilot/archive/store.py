@@ -61,6 +61,11 @@ class EventStore:
             self._write(self.folder / EVENTS / day_name(day), events_table(list(run)))
         return len(events)
 
+    def follow(self, campaign: Campaign) -> None:
+        """Take up the timing and floor of a campaign as it was published."""
+        self.settings = claim(self.folder, campaign)
+        write_settings(self.folder, self.settings)
+
     def _load_newest(self) -> None:
         files = event_files(self.folder)
         self._newest = (files[-1], read_events(files[-1]), _stamp(files[-1])) if files else None

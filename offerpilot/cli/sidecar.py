@@ -1,5 +1,6 @@
 import argparse
 import os
+from pathlib import Path
 
 from offerpilot.cli.options import Commands, add_command
 from offerpilot.errors import InputError
@@ -16,10 +17,12 @@ def register(commands: Commands) -> None:
     add("--policy", action="append", help="a policy to evaluate; may be repeated (default: bandit)")
     add("--every", metavar="SECONDS", type=float, default=3600, help="between evaluations (default: 3600)")
     add("--days", metavar="N", type=int, default=7, help="latest days of traffic to evaluate (default: 7)")
+    add("--keep-days", metavar="N", type=int, help="delete older days from the archive (default: keep all)")
     add("--host", default="127.0.0.1", help="address for /metrics (default: 127.0.0.1)")
     add("--port", type=int, default=9108, help="port for /metrics (default: 9108)")
     add("--archive-only", action="store_true", help="do not evaluate or bind a port")
     add("--once", action="store_true", help="archive what is there, evaluate and exit")
+    add("--lone", metavar="CAMPAIGN", help=argparse.SUPPRESS)  # how `serve` starts its own archiver
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,15 +39,17 @@ def run(args: argparse.Namespace) -> None:
         # From another thread, since the handler may interrupt a wait that holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
+    from offerpilot.sidecar.handover import lone_campaign
     from offerpilot.sidecar.loop import run_sidecar
 
     run_sidecar(
-        args.model,
+        lone_campaign(args.lone, args.redis, Path(args.archive)) if args.lone else args.model,
         args.redis,
         args.archive,
         policies=() if args.archive_only else args.policy or ["bandit"],
         every=args.every,
         days=args.days,
+        keep_days=args.keep_days,
         host=args.host,
         port=None if args.archive_only else args.port,
         once=args.once,

@@ -14,6 +14,7 @@ from offerpilot.archive.store import EventStore
 from offerpilot.errors import InputError
 from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys, read_event
+from offerpilot.service.published import published_campaign
 
 BATCH_EVENTS = 20_000
 PAGE_EVENTS = 1_000  # Redis serves nothing else while it builds a reply.
@@ -34,6 +35,11 @@ return 0
 """
 
 logger = logging.getLogger(__name__)
+
+
+def lease_key(keys: Keys) -> str:
+    """Holds the id of the archive that the stream is going to."""
+    return f"{keys.archived}:by"
 
 
 class Archiver:
@@ -65,6 +71,9 @@ class Archiver:
             if self._connected_at is None:
                 self._warn_of_other_archive(self._redis)
             self._connected_at = time.monotonic()
+            if campaign := published_campaign(self._redis, self._keys):
+                with events_lock(self.store.folder):
+                    self.store.follow(campaign)
         return self._redis
 
     def _read(self, redis: Any) -> list[list[Any]]:
@@ -85,7 +94,7 @@ class Archiver:
 
     def _hold_lease(self, redis: Any) -> None:
         """Two archives of one stream would each get part of it."""
-        key, own = f"{self._keys.archived}:by", self.store.settings.id.encode()
+        key, own = lease_key(self._keys), self.store.settings.id.encode()
         holder = redis.get(key)
         with contextlib.suppress(OutOfMemoryError):  # A full Redis needs its stream trimmed most of all.
             holder = holder or redis.set(key, own, ex=LEASE_SECONDS, nx=True, get=True)

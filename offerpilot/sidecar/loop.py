@@ -1,6 +1,7 @@
 """The sidecar's main loop."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -8,36 +9,40 @@ from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
 
-from filelock import BaseFileLock, Timeout
+from filelock import Timeout
 from prometheus_client import CollectorRegistry, start_http_server
 from redis import RedisError
 
-from offerpilot.archive import is_archive
-from offerpilot.archive.locks import sidecar_lock
+from offerpilot.archive.layout import is_archive, write_settings
+from offerpilot.archive.locks import events_lock, sidecar_lock
 from offerpilot.archive.store import EventStore
-from offerpilot.campaign import Campaign
+from offerpilot.campaign import Campaign, CampaignSource
 from offerpilot.errors import InputError
 from offerpilot.files import remove_drafts
 from offerpilot.progress import progress
 from offerpilot.sidecar.archiver import BATCH_EVENTS, Archiver
-from offerpilot.sidecar.jobs import Job, campaign_of
+from offerpilot.sidecar.jobs import Job
 from offerpilot.sidecar.metrics import SidecarMetrics
+from offerpilot.sidecar.tasks import campaign_of
 
 FLUSH_SECONDS = 1.0
 EXPORT_SECONDS = 60.0
+DELETE_SECONDS = 3600.0
+WARNING_SECONDS = 300.0  # between reminders that archiving still fails
 LAST_WORK_SECONDS = 4.0  # for the last batches at shutdown, and again for the last export
 
 logger = logging.getLogger(__name__)
 
 
 def run_sidecar(
-    model: str | PathLike[str],
+    model: CampaignSource,
     redis: str,
     archive: str | PathLike[str],
     *,
     policies: Sequence[str] = ("bandit",),
     every: float = 3600,
     days: int = 7,
+    keep_days: int | None = None,
     host: str = "127.0.0.1",
     port: int | None = 9108,
     once: bool = False,
@@ -45,19 +50,22 @@ def run_sidecar(
 ) -> None:
     """Archive until `stop` is set, and evaluate `policies` on the latest `days` days each `every` seconds.
 
-    With `once`, archive what is in the stream, evaluate, and return. No port is bound if `port` is None.
+    With `once`, archive what is in the stream, run each job, and return. No port is bound if `port` is None.
     """
     campaign, folder, stop = campaign_of(model), Path(archive), stop or threading.Event()
     _check_schedule(campaign, policies, every, days)
+    if keep_days is not None and keep_days < 1:
+        raise InputError("--keep-days must be at least 1")
     folder.mkdir(parents=True, exist_ok=True)
     jobs = {"export": Job(EXPORT_SECONDS, "export", folder)}
+    if keep_days is not None:
+        jobs = {"delete": Job(DELETE_SECONDS, "delete", folder, keep_days), **jobs}
     if policies:
         jobs["evaluate"] = Job(every, "evaluate", folder, model, days, *policies)
     metrics = SidecarMetrics(campaign.name, folder, jobs)
     with ExitStack() as cleanup:
-        lock = sidecar_lock(folder)
-        cleanup.callback(lock.release)
-        sidecar = _Sidecar(campaign, redis, metrics, lock)
+        sidecar = _Sidecar(campaign, redis, metrics)
+        cleanup.callback(sidecar.lock.release)
         for job in jobs.values():
             cleanup.callback(job.stop)
         if once:
@@ -78,18 +86,21 @@ def _check_schedule(campaign: Campaign, policies: Sequence[str], every: float, d
     for policy in policies:
         if policy.startswith("always:"):
             campaign.offer_index(policy.removeprefix("always:"))
-        elif policy not in ("bandit", "logged", "uniform"):
-            raise InputError(f"unknown policy {policy!r}; use bandit, logged, uniform or always:ID")
+        elif policy not in ("bandit", "logged", "uniform") and not policy.startswith("model:"):
+            raise InputError(
+                f"unknown policy {policy!r}; use bandit, logged, uniform, always:ID or model:DIR"
+            )
 
 
 class _Sidecar:
     """Of several sidecars on one folder, the one with the lock archives and the others stand by."""
 
-    def __init__(self, campaign: Campaign, url: str, metrics: SidecarMetrics, lock: BaseFileLock) -> None:
-        self._campaign, self._url, self._metrics, self._lock = campaign, url, metrics, lock
+    def __init__(self, campaign: Campaign, url: str, metrics: SidecarMetrics) -> None:
+        self._campaign, self._url, self._metrics = campaign, url, metrics
         self._folder, self._jobs = metrics.folder, metrics.jobs
+        self.lock = sidecar_lock(self._folder)
         self._archiver: Archiver | None = None
-        self._failing = False
+        self._warned = -math.inf
 
     def run(self, stop: threading.Event) -> None:
         export, exported = self._jobs["export"], -1
@@ -97,8 +108,8 @@ class _Sidecar:
             behind = self._try_step()
             if export.tend(self._archiver is not None and self._metrics.archived != exported):
                 exported = self._metrics.archived
-            if "evaluate" in self._jobs:
-                self._jobs["evaluate"].tend(is_archive(self._folder) and not behind)
+            for job in set(self._jobs.values()) - {export}:
+                job.tend(is_archive(self._folder) and not behind)
             if not behind:
                 stop.wait(FLUSH_SECONDS)
         deadline = time.monotonic() + LAST_WORK_SECONDS
@@ -122,12 +133,20 @@ class _Sidecar:
 
     def _step(self) -> bool:
         """Archive a batch, and return whether more is waiting."""
+        if self._archiver and not is_archive(self._folder):
+            self._folder.mkdir(exist_ok=True)  # Never its parent: that may be a disk that has yet to return.
+            logger.warning("%s was removed; starting a new archive there", self._folder)
+            write_settings(self._folder, self._archiver.store.settings)
+            self._archiver = None
+            self.lock.release()
         if self._archiver is None:
-            with suppress(Timeout):
-                self._lock.acquire()
-            if not self._lock.is_locked:
+            if not self.lock.is_locked:
+                with suppress(Timeout):
+                    self.lock.acquire()
+            if not self.lock.is_locked:
                 return False
-            self._archiver = Archiver(EventStore(self._folder, self._campaign), self._url)
+            with events_lock(self._folder):
+                self._archiver = Archiver(EventStore(self._folder, self._campaign), self._url)
             remove_drafts(self._folder)
         count = self._archiver.step()
         self._metrics.archived += count
@@ -139,10 +158,12 @@ class _Sidecar:
         try:
             behind = self._step()
         except (RedisError, OSError) as error:
-            if not self._failing:
-                logger.warning("cannot archive, and will keep trying: %s", error)
-            self._failing = True
+            if time.monotonic() > self._warned + WARNING_SECONDS:
+                logger.warning("Cannot archive, so events wait in Redis; will keep trying: %s", error)
+                self._warned = time.monotonic()
             self._metrics.failures += 1
             return False
-        self._failing = False
+        if self._warned > -math.inf:
+            logger.info("Archiving again")
+            self._warned = -math.inf
         return behind

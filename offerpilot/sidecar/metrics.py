@@ -9,7 +9,8 @@ import orjson
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from offerpilot.sidecar.jobs import EVALUATION, EVALUATION_FORMAT, Job
+from offerpilot.archive.layout import EVALUATION, EVALUATION_FORMAT
+from offerpilot.sidecar.jobs import Job
 
 BOUNDS = ("value", "low", "high")
 HELP = {

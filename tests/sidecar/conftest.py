@@ -8,6 +8,7 @@ from redis import Redis, RedisError
 
 from offerpilot.ledger.events import Keys
 from offerpilot.service.runtime.embedded_redis import find_server
+from tests.faults.conftest import model, redis  # noqa: F401
 
 
 def wait_for(condition, seconds=40):

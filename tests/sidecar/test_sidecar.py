@@ -4,6 +4,7 @@ import random
 import socket
 import subprocess
 import sys
+import time
 from itertools import count
 
 import httpx
@@ -18,7 +19,7 @@ from offerpilot.errors import InputError
 from offerpilot.sidecar.archiver import Archiver
 from offerpilot.tables import open_table
 from tests.sidecar.conftest import wait_for
-from tests.sidecar.events import CAMPAIGN, TOML, decision, outcome, stamped
+from tests.sidecar.events import CAMPAIGN, DAY, START, TOML, decision, outcome, stamped
 
 numbers = count()
 
@@ -199,3 +200,18 @@ def test_once_archives_and_exports_what_is_waiting(stream, sidecar, tmp_path):
     assert len(pd.read_parquet(tmp_path / "archive")) == 5
     stream.kill()
     assert sidecar("--once").wait() == 2
+
+
+def test_old_days_are_deleted_with_what_is_left_of_their_sessions(stream, sidecar, tmp_path):
+    midnight = time.time() // DAY * DAY - START
+    events = [decision("old", midnight - 9 * DAY), decision("edge", midnight - 2 * DAY - 1)]
+    events += [outcome("edge", midnight - 2 * DAY + 1, 1), decision("kept", midnight - 2 * DAY + 2)]
+    EventStore(tmp_path / "archive", CAMPAIGN).append(list(stamped(events)))
+    assert sidecar("--once", "--archive-only").wait() == 0
+    assert len(pd.read_parquet(tmp_path / "archive")) == 3
+    assert sidecar("--once", "--archive-only", "--keep-days", "2").wait() == 0
+    assert list(pd.read_parquet(tmp_path / "archive").session_id) == ["kept"]
+    assert open_table(tmp_path / "archive").read(labels=["session_id"]).labels["session_id"].levels == [
+        "kept"
+    ]
+    assert len(event_files(tmp_path / "archive")) == 1

@@ -66,6 +66,7 @@ def run(
             archive = Path(data_dir, "archive")
             log.info("Books in %s, archive in %s", data_dir, archive)
             sidecar = ["sidecar", str(model_dir), "--redis", url, "--archive", str(archive), "--archive-only"]
+            sidecar += [f"--lone={model.campaign.name}"]
             writers.append(
                 stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
             )
