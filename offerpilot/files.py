@@ -30,7 +30,9 @@ def is_url(path: Place) -> bool:
 
 
 def inside(folder: Place, name: str) -> str:
-    return os.path.join(location(folder), name)
+    return (
+        f"{location(folder).rstrip('/')}/{name}" if is_url(folder) else os.path.join(location(folder), name)
+    )
 
 
 def without_sheet(path: str) -> tuple[str, str]:
@@ -81,7 +83,7 @@ def keep_inputs(output: Place | None, inputs: Iterable[object]) -> None:
 
 def identity(path: Place) -> str:
     """The same for every way to name one file."""
-    return lake.identity(location(path)) if is_url(path) else os.path.realpath(location(path))
+    return lake.identity(location(path)) if is_url(path) else Path(location(path)).resolve().as_posix()
 
 
 @contextmanager

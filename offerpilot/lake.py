@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -130,9 +131,13 @@ def opened(url: str) -> Iterator[IO[bytes]]:
 def download(url: str, target: Path, spans: Sequence[tuple[int, int]] | None = None) -> None:
     """Copy a file, or only some spans of its bytes, each to its own place in a sparse `target`."""
     with _reached(url) as (store, path), target.open("wb") as file:
+        writing = Lock()
 
         def copy(span: tuple[int, int]) -> None:
-            os.pwrite(file.fileno(), store.cat_file(path, start=span[0], end=span[1]), span[0])
+            data = store.cat_file(path, start=span[0], end=span[1])
+            with writing:
+                file.seek(span[0])
+                file.write(data)
 
         requests = [
             (start, min(start + REQUEST_BYTES, end))

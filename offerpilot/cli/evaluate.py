@@ -1,7 +1,7 @@
 import argparse
 from typing import Any
 
-from offerpilot.cli.options import Commands, add_command
+from offerpilot.cli.options import TABLE_HELP, Commands, add_command
 from offerpilot.reports.result import check_report_name
 
 KNOBS = ("floor", "floor_share", "floor_window", "window", "min_share", "window_risk")
@@ -16,9 +16,7 @@ def register(commands: Commands) -> None:
     )
     for parser in (evaluate, sweep):
         parser.add_argument("campaign", metavar="CAMPAIGN", help="the campaign file")
-        parser.add_argument(
-            "log", metavar="LOG", help="a CSV, Parquet or JSON Lines file, or a folder of them"
-        )
+        parser.add_argument("log", metavar="LOG", help=TABLE_HELP)
         parser.add_argument(
             "--holdout",
             default=0.3,

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from offerpilot import impact
-from offerpilot.cli.options import Commands, add_command
+from offerpilot.cli.options import TABLE_HELP, Commands, add_command
 
 
 def register(commands: Commands) -> None:
@@ -33,7 +33,7 @@ class _Method:
         self.add("--report", metavar="F.html", help="also write a page with the plots")
 
     def file(self) -> None:
-        self.add("source", metavar="FILE", help="a CSV, Parquet or JSON Lines file, or a folder of them")
+        self.add("source", metavar="FILE", help=TABLE_HELP)
 
     def column(self, flag: str, help: str, required: bool = False) -> None:
         self.add(flag, metavar="C", help=help, required=required)

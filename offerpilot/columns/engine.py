@@ -4,7 +4,7 @@ import csv
 import glob
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,7 +57,9 @@ def connect() -> "duckdb.DuckDBPyConnection":
             "temp_directory": "",
         }
     )
-    engine.execute("set enable_progress_bar = false; set TimeZone = 'UTC'")
+    engine.execute("set TimeZone = 'UTC'")
+    with suppress(duckdb.InvalidInputException):  # In a notebook without ipywidgets there is no bar to set.
+        engine.execute("set enable_progress_bar = false")
     return engine
 
 

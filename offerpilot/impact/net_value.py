@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from offerpilot.errors import InputError
+from offerpilot.files import read_bytes
 from offerpilot.impact.common.columns import require
 from offerpilot.impact.common.inference import Estimate, estimate
 from offerpilot.impact.common.result import Check, Result, Rows, Shown, conclude, direction
@@ -106,7 +106,7 @@ def value(
 def _load(result: Result | Mapping[str, Any] | str | PathLike[str]) -> Mapping[str, Any]:
     if isinstance(result, str | PathLike):
         try:
-            loaded = orjson.loads(Path(result).read_bytes())
+            loaded = orjson.loads(read_bytes(result))
         except orjson.JSONDecodeError as error:
             raise InputError(
                 f"{result} is not the output of `offerpilot impact ... --json`: {error}"

@@ -134,7 +134,7 @@ def _local_files(parts: Sequence[Part], names: Sequence[str]) -> Iterator[tuple[
 
 def absolute(path: str) -> str:
     """A Dask worker has its own working directory."""
-    return path if is_url(path) else os.path.abspath(path)
+    return path if is_url(path) else Path(os.path.abspath(path)).as_posix()
 
 
 def natural_order(name: str) -> str:

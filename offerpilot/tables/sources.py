@@ -1,6 +1,5 @@
 """From whatever a user passes to a table."""
 
-import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +15,13 @@ from offerpilot.archive.layout import MANIFEST
 from offerpilot.columns.engine import explained
 from offerpilot.columns.table import Table
 from offerpilot.errors import InputError
-from offerpilot.files import inside, is_url, location, without_sheet
+from offerpilot.files import inside, location, without_sheet
 from offerpilot.progress import progress
 from offerpilot.tables import delta
 from offerpilot.tables.folders import kind_of, listing, refuse_other_formats, table_files
 from offerpilot.tables.frames import FrameTable
 from offerpilot.tables.parquet import open_parquet
-from offerpilot.tables.parts import FileTable, Part
+from offerpilot.tables.parts import FileTable, Part, absolute
 from offerpilot.tables.text_files import open_csv, open_json
 from offerpilot.tables.workbook import open_workbook
 
@@ -59,7 +58,7 @@ def partitions(source: Source) -> list[Source]:
     if isinstance(source, str | PathLike):
         if isinstance(table := open_table(source), FileTable):
             return [FileTable(part.origin, [replace(part, commas=table.commas)]) for part in table.parts]
-        return [source if is_url(source) else os.path.abspath(source)]
+        return [absolute(location(source))]
     return [source]
 
 

@@ -124,6 +124,13 @@ def test_dask_workers_read_their_parts_from_the_lake(root):
     assert open_table(f"{root}/scores.csv").read().rows == 2000
 
 
+def test_an_archive_copied_to_the_lake_reads_as_it_does_on_disk(root):
+    archive = Path(__file__).parents[1] / "fixtures/format1/archive"
+    upload(archive, f"{root}/archive")
+    there, here = (open_table(place).where("settled") for place in (f"{root}/archive", archive))
+    assert numbers(there, "revenue") == numbers(here, "revenue") != []
+
+
 def test_what_is_absent_is_named(root):
     elsewhere = root.replace("//lake/", "//nowhere/")
     with pytest.raises(InputError, match="'nowhere' does not exist"):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from offerpilot import progress
+from offerpilot.cli import main
 from offerpilot.files import atomic_write, remove_drafts
 from offerpilot.text import format_table, number
 
@@ -22,6 +23,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
 def test_a_killed_write_leaves_only_a_hidden_draft(tmp_path):
     script = """
 import os
+from offerpilot.cli import main
 from offerpilot.files import atomic_write
 with atomic_write("out.txt") as draft:
     draft.write_text("half")
@@ -57,3 +59,27 @@ def test_figures_and_tables_are_readable():
         "n/a",
     ]
     assert format_table([["offer", "n"], ["a\nb", 1000]]) == "offer      n\na\\nb   1,000"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("evaluate c.toml log.csv --report log.csv", "replace the input"),
+        ("sweep c.toml log.csv --report ./logs/../c.toml", "replace the input"),
+        ("train c.toml log.csv --out log.csv", "replace the input"),
+        ("init log.csv --out link.csv", "replace the input"),
+        ("simulate --model model --log log.csv --write-log hard.csv", "replace the input"),
+        ("impact ab book.xlsx#May --group g --control a --outcome y --report book.xlsx", "replace the input"),
+        ("impact match logs --treatment t --outcome y --covariates x --out logs/new.csv", "become part of"),
+        ("sidecar model --archive s3://lake/archive", "not a URL"),
+    ],
+)
+def test_no_output_overwrites_an_input(command, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logs").mkdir()
+    files = [tmp_path / name for name in ("c.toml", "log.csv", "book.xlsx", "logs/0.csv")]
+    for file in files:
+        file.write_text("kept")
+    (tmp_path / "link.csv").symlink_to("log.csv"), (tmp_path / "hard.csv").hardlink_to("log.csv")
+    assert main(command.split()) == 2 and cause in capsys.readouterr().err
+    assert {file.read_text() for file in files} == {"kept"}

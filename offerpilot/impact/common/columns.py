@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from offerpilot.errors import InputError, suggestion
+from offerpilot.files import keep_inputs
 from offerpilot.labels import find_word, label
 from offerpilot.tables import Columns, Labels, Source, Table, open_table, write_table
 
@@ -85,7 +85,7 @@ def read_with_covariates(
     worded = list(categorical)
     plain = [name for name in covariates if name not in worded]
     try:
-        columns = table.read([*numbers, *plain], [*labels, *worded])
+        columns = table.read([*numbers, *plain], [*labels, *worded], named=control)
     except InputError:
         found = [name for name in plain if _only_words(table, name)]
         if not found:
@@ -152,10 +152,7 @@ def write_scores(
     scores: Mapping[str, np.ndarray],
 ) -> None:
     """Write values for some of a table's rows, keyed by its `id` column or else by row number from 1."""
-    inside = isinstance(source, str | PathLike) and Path(path).resolve().is_relative_to(
-        Path(source).resolve()
-    )
-    require(not inside, f"{path} would replace the input or join its folder; write it elsewhere")
+    keep_inputs(path, [source])
     require(id not in scores, f"the id column cannot be named {id!r}, which the output uses")
     key = {id: open_table(source).read(labels=[id]).labels[id][rows]} if id else {"row": rows + 1}
     write_table(path, {**key, **scores})

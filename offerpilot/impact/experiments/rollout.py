@@ -2,13 +2,10 @@
 
 import math
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from offerpilot.archive import is_archive, read_settings
 from offerpilot.errors import InputError
 from offerpilot.impact.common.columns import indicator, require
 from offerpilot.impact.common.inference import Estimate
@@ -43,9 +40,9 @@ def rollout(
     """
     require(0 <= tolerance < 1, "tolerance is a share of revenue, from 0 to under 1")
     require(floor is None or floor > 0, "floor must be positive")
-    if floor is None and isinstance(source, str | PathLike) and is_archive(source):
-        floor = read_settings(Path(source)).floor
     table = open_table(source)
+    if floor is None and hasattr(table, "settings"):
+        floor = table.settings.floor
     columns = table.read(
         ["share", "revenue", "quantity", *["settled"] * table.has("settled")], ["group", "member_id"]
     )

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -96,7 +95,7 @@ class Members:
     def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
         self._spec, self._scheduler = spec, scheduler
         whole = None if scheduler else Part.read(spec, source)
-        self._parts: Any = [whole] if whole else _located(source)
+        self._parts: Any = [whole] if whole else partitions(source)
         designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
         self.rows = sum(part.rows for part in parts)
         self.lost = {
@@ -168,11 +167,6 @@ class Members:
         if self._scheduler:
             return map_tasks(run, items, self._scheduler, description)
         return on_threads(run, items, sum(len(part.y) for part in self._parts))
-
-
-def _located(source: Source) -> list[Source]:
-    """A worker has its own working directory."""
-    return [part.absolute() if isinstance(part, Path) else part for part in partitions(source)]
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
