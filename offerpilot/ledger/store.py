@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,7 @@ from offerpilot.ledger.wire import Wire, pack_command
 CONNECT_SECONDS = 3.0
 WATCH_SECONDS = 0.25
 AMPLE_DISK_BYTES = 256 * 2**20  # far more than Redis writes in one step
+NOT_READY = re.compile("^(LOADING|BUSY|NOAUTH|MASTERDOWN)|replica instances")  # and so not a ban on WAIT
 PING = pack_command(("PING",))
 
 log = logging.getLogger("offerpilot")
@@ -152,7 +154,7 @@ class Store:
     async def _survey(self, wire: Wire, endpoint: Endpoint, deadline: float) -> Replicas:
         """Find what this server allows, and its replicas. What was known of the same primary still holds."""
         wait, info = await wire.send(pack_command(("WAIT", 0, 0)) + INFO, 2, deadline)
-        if isinstance(wait, ResponseError) and str(wait).startswith(("LOADING", "BUSY", "NOAUTH")):
+        if isinstance(wait, ResponseError) and NOT_READY.search(str(wait)):
             raise wait
         can_wait, can_ask = isinstance(wait, int), isinstance(info, bytes)
         # One plain URL can lead to another server after a failover.
