@@ -15,6 +15,7 @@ import orjson
 import uvicorn
 from threadpoolctl import threadpool_limits
 
+from offerpilot.errors import InputError
 from offerpilot.service.api.app import create_app
 from offerpilot.service.runtime.connections import Connection, make_room_for_connections
 from offerpilot.service.runtime.log import start_log
@@ -35,6 +36,9 @@ class _Server(uvicorn.Server):
         self._starting = asyncio.current_task()
         await super().startup(sockets)
         self._starting = None
+        if any(listener.fileno() < 0 for listener in sockets or ()):  # uvloop closes one that cannot listen
+            await self.lifespan.shutdown()
+            raise InputError("another server took the port while this one was starting")
         self._announce()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
