@@ -15,11 +15,15 @@ MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N|-|\.)$"
 
 @dataclass(frozen=True)
 class Column:
-    """Where cells come from. `commas` is set in a file that may have decimal commas, so 12.000 is unclear."""
+    """Where cells come from. `habit` is their file's usual decimal mark, or "?" if it may be a comma."""
 
     origin: str
     name: str
-    commas: bool = False
+    habit: str | None = None
+
+    @property
+    def commas(self) -> bool:
+        return self.habit in (",", "?")
 
     def refuse(self, row: int, value: object, cause: str) -> InputError:
         shown = "an empty cell" if value is None else repr(value)[:80]

@@ -28,10 +28,12 @@ def _written_with(mark: str) -> str:
     return rf"(?i)^[+-]?((({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
-def favours_commas(cells: Iterable[str]) -> bool:
-    """Whether decimal commas are the habit in a sample of a file's cells. One stray "1,2" is no habit."""
-    marks = [found[1] for cell in cells if (found := re.fullmatch(r"\W*[\d.]+([.,])(\d\d?|\d{4,})\W*", cell))]
-    return marks.count(",") > max(1, marks.count("."))
+def usual_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of most of a sample of a file's cells. One stray "1,2" is no habit."""
+    shape = re.compile(r"\W*\d[\d.,]*([.,])(\d\d?|\d{4,})\W*")
+    marks = [found[1] for found in map(shape.fullmatch, cells) if found]
+    points, commas = marks.count("."), marks.count(",")
+    return "," if commas > max(1, points) else "." if points > commas else None
 
 
 class NumberParser:
@@ -41,6 +43,7 @@ class NumberParser:
         self._column = column
         self._proofs: dict[str, tuple[int, str]] = {}  # the first cell that only this mark can read
         self._doubts: dict[str, tuple[int, str]] = {}  # the first cell in which this mark may be either
+        self._largest_bare = 0.0  # of the numbers written with no mark
         self._waiting: list[tuple[np.ndarray, dict[str, Floats]]] = []
 
     def parse(self, cells: pa.Array, start: int) -> Floats:
@@ -66,13 +69,26 @@ class NumberParser:
             first, second = sorted(self._proofs.values())
             cause = f"has another decimal mark than {first[1]!r} in row {first[0] + 1}; {_ADVICE}"
             raise self._column.refuse(*second, cause)
-        # With no proof either way, a point is a decimal point, unless the file is of a kind to group by it.
-        doubt = self._doubts.get(",") or (self._doubts.get(".") if self._column.commas else None)
-        if doubt and not self._proofs:
-            raise self._column.refuse(*doubt, f"may mark decimals or thousands; {_ADVICE}")
-        mark = next(iter(self._proofs), ".")
+        mark = next(iter(self._proofs), None) or self._unproven_mark()
         rows = np.concatenate([np.empty(0, int), *(rows for rows, _ in self._waiting)])
         return rows, np.concatenate([np.empty(0), *(readings[mark] for _, readings in self._waiting)])
+
+    def _unproven_mark(self) -> str:
+        """The decimal mark of a column in which no cell proves one.
+
+        The file's habit never makes decimals of "1,788". It only confirms thousands that follow on from the
+        column's own hundreds, as in 950 and 1,788.
+        """
+        habit = self._column.habit
+        if (
+            habit in _GROUPING
+            and self._doubts.keys() == {_GROUPING[habit]}
+            and 100 <= self._largest_bare < 1000
+        ):
+            return habit
+        if doubt := self._doubts.get(",") or (self._doubts.get(".") if self._column.commas else None):
+            raise self._column.refuse(*doubt, f"may mark decimals or thousands; {_ADVICE}")
+        return "."
 
     def _parse_written(self, cells: pa.Array, start: int, wait: bool = True) -> Floats:
         """Numbers as people and spreadsheets write them: "$1,200.50", "45%", "(3)", "0,5", "yes"."""
@@ -96,6 +112,7 @@ class NumberParser:
                 self._proofs.setdefault(mark, first(only))
             if (marked := unclear & to_numpy(pc.match_substring(text, mark).fill_null(False))).any():
                 self._doubts.setdefault(mark, first(marked))
+        self._largest_bare = np.abs(readings["."][point & comma & ~unclear]).max(initial=self._largest_bare)
         values = np.where(comma & ~point, readings[","], readings["."])
         if self._proofs:
             values = np.where(unclear, readings[next(iter(self._proofs))], values)

@@ -39,7 +39,7 @@ def name_key(name: str) -> str:
 class Table(ABC):
     origin: str
     columns: list[str]
-    commas = False
+    habit: str | None = None
 
     @abstractmethod
     def batches(self, names: Sequence[str], most_rows: int | None) -> Iterator[list[pa.Array]]:
@@ -57,7 +57,7 @@ class Table(ABC):
             listed = ", ".join(repr(c[:40]) for c in self.columns[:30]) + ", ..." * (len(self.columns) > 30)
             hint = suggestion(name, self.columns) or f"; its columns are {listed}"
             raise InputError(f"{self.origin} has no column {name!r}{hint}")
-        return Column(self.origin, found[0], self.commas)
+        return Column(self.origin, found[0], self.habit)
 
     def feature(self, name: str) -> Column:
         """The column that holds a field of the request's context."""

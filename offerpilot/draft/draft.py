@@ -169,7 +169,7 @@ def _first_rows(table: Table) -> Table:
     if not sum(map(len, batches)):
         raise InputError(f"{table.origin} has no rows")
     sample = open_table(pa.concat_tables(batches, promote_options="permissive"))
-    sample.origin, sample.commas = table.origin, table.commas
+    sample.origin, sample.habit = table.origin, table.habit
     return sample
 
 

@@ -83,7 +83,7 @@ class ListReader(LabelReader):
     """Cells that list offers, as text. Their commas are not decimal marks."""
 
     def __init__(self, column: Column) -> None:
-        super().__init__(replace(column, commas=False))
+        super().__init__(replace(column, habit=None))
 
     def add(self, cells: pa.Array, start: int) -> None:
         if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):

@@ -14,7 +14,7 @@ from offerpilot.archive import open_archive
 from offerpilot.archive.layout import EVALUATION, EVALUATION_FORMAT, REPORT
 from offerpilot.campaign import Campaign, CampaignSource, load_campaign
 from offerpilot.errors import InputError
-from offerpilot.files import atomic_write
+from offerpilot.files import atomic_write, exists, inside
 from offerpilot.service.runtime.log import start_log
 
 NICENESS = 10  # where cores are short, a job gets a tenth of what a serving worker does
@@ -24,7 +24,7 @@ logger = logging.getLogger("offerpilot")
 
 def campaign_of(source: CampaignSource) -> Campaign:
     """The campaign in a model's folder or a campaign file."""
-    if isinstance(source, Campaign) or not Path(source).is_dir():
+    if isinstance(source, Campaign) or not (Path(source).is_dir() or exists(inside(source, "model.json"))):
         return load_campaign(source)
     from offerpilot.models.bundle import load_model
 

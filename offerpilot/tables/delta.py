@@ -3,12 +3,15 @@
 A lake's log is copied here first, so that one set of credentials, fsspec's, serves every format.
 """
 
+import pickle
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -25,24 +28,28 @@ KNOWN_FEATURES = {
     *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint"),
     *("vacuumProtocolCheck", "variantType"),
 }
+_IN_NEW_PROCESS = """
+import pathlib, pickle, sys
+from offerpilot.tables.delta import _snapshot
+pickle.dump(_snapshot(pathlib.Path(sys.argv[1]), sys.argv[2]), sys.stdout.buffer)
+"""
+
+
+class Snapshot(NamedTuple):
+    stored: dict[str, str]  # each column's name, and its name in the files
+    by_folder: list[str]  # the partition columns
+    files: list[dict[str, Any]]
+    kept: dict[str, pa.Array]  # which rows are live, by name of file, where some are deleted
 
 
 def open_delta(origin: str, names: list[str]) -> FileTable | FrameTable:
     """The table's latest version. `names` are the files under its folder."""
-    with needs_lake(f"the Delta table {origin}"):
-        from deltalake import DeltaTable
     with TemporaryDirectory(prefix="offerpilot-") as copy:
         if is_url(origin):
             lake.mirror(origin, _bookkeeping(names), Path(copy))
-        try:
-            table = DeltaTable(Path(copy if is_url(origin) else origin).absolute())
-            stored = _stored_names(table)
-            files = pa.table(table.get_add_actions(flatten=True)).to_pylist()
-            kept = _kept_rows(table)
-        except Exception as error:  # The library raises plain exceptions too.
-            cause = str(error).partition("\n")[0].replace(copy, origin)
-            raise InputError(f"cannot read the Delta table {origin}: {cause}") from None
-    by_folder = table.metadata().partition_columns
+        stored, by_folder, files, kept = _snapshot(
+            Path(copy if is_url(origin) else origin).absolute(), origin
+        )
 
     def part(file: dict[str, Any]) -> Part:
         name = unquote(file["path"])
@@ -58,6 +65,27 @@ def open_delta(origin: str, names: list[str]) -> FileTable | FrameTable:
     return FileTable(origin, parts) if parts else FrameTable({name: [] for name in stored}, origin)
 
 
+def _snapshot(folder: Path, origin: str) -> Snapshot:
+    with needs_lake(f"the Delta table {origin}"):
+        from deltalake import DeltaTable
+    try:
+        table = DeltaTable(folder)
+        files = pa.table(table.get_add_actions(flatten=True)).to_pylist()
+        return Snapshot(_stored_names(table), table.metadata().partition_columns, files, _kept_rows(table))
+    except Exception as error:  # The library raises plain exceptions too.
+        cause = str(error).partition("\n")[0].replace(str(folder), origin)
+        raise InputError(f"cannot read the Delta table {origin}: {cause}") from None
+    except BaseException as panic:
+        if "Forked process" not in str(panic):
+            raise
+    # The library cannot run in the fork of a process that has used it, but a new process can.
+    done = subprocess.run([sys.executable, "-c", _IN_NEW_PROCESS, folder, origin], capture_output=True)
+    if done.returncode:
+        raise InputError(done.stderr.decode(errors="replace").strip().rpartition("InputError: ")[2])
+    snapshot: Snapshot = pickle.loads(done.stdout)
+    return snapshot
+
+
 def _bookkeeping(names: list[str]) -> list[str]:
     """The log from its latest whole checkpoint, and the files that list deleted rows."""
     log = [name for name in names if name.startswith(f"{LOG}/")]
@@ -68,7 +96,6 @@ def _bookkeeping(names: list[str]) -> list[str]:
 
 
 def _stored_names(table: Any) -> dict[str, str]:
-    """Each column's name, and its name in the files."""
     if unknown := set(table.protocol().reader_features or ()) - KNOWN_FEATURES:
         raise ValueError(f"it needs the reader feature {min(unknown)}")
     if table.metadata().configuration.get("delta.columnMapping.mode") == "id":
@@ -78,7 +105,6 @@ def _stored_names(table: Any) -> dict[str, str]:
 
 
 def _kept_rows(table: Any) -> dict[str, pa.Array]:
-    """Which rows are live, by name of file, for the files that have deleted rows."""
     if "deletionVectors" not in (table.protocol().reader_features or ()):
         return {}
     vectors = pa.table(table.deletion_vectors())

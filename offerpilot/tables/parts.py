@@ -32,7 +32,7 @@ class Part(ABC):
     names: dict[str, str] | list[str]  # the file's columns; a dict also gives the name each is stored under
     constants: Mapping[str, Any] = field(default_factory=dict)  # further columns, with one value throughout
     empty: bool = False
-    commas: bool = False
+    habit: str | None = None
 
     @abstractmethod
     def batches(self, file: Path, names: list[str], rows: int, shared: dict[str, Any]) -> Iterator[pa.Table]:
@@ -61,7 +61,8 @@ class FileTable(Table):
         self.parts = [part for part in parts if not part.empty] or [p for p in parts if p.names][:1]
         if not self.parts:
             raise InputError(f"{origin} is empty")
-        self.commas = any(part.commas for part in self.parts)
+        habits = {part.habit for part in self.parts} - {None}
+        self.habit = "?" if len(habits) > 1 else next(iter(habits), None)
         self.columns = []
         for names in (list(names) for part in self.parts for names in (part.names, part.constants)):
             known = set(map(name_key, self.columns))

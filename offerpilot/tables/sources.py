@@ -57,7 +57,7 @@ def partitions(source: Source) -> list[Source]:
     """A table for each file of a folder, in the order they are read; anything else is one partition."""
     if isinstance(source, str | PathLike):
         if isinstance(table := open_table(source), FileTable):
-            return [FileTable(part.origin, [replace(part, commas=table.commas)]) for part in table.parts]
+            return [FileTable(part.origin, [replace(part, habit=table.habit)]) for part in table.parts]
         return [absolute(location(source))]
     return [source]
 

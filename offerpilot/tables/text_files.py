@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from offerpilot.columns.cells import first_true
 from offerpilot.columns.engine import connect, explained, file_list, identifier, literal
-from offerpilot.columns.numbers import favours_commas
+from offerpilot.columns.numbers import usual_mark
 from offerpilot.errors import InputError
 from offerpilot.files import local_copy, open_bytes
 from offerpilot.tables.parts import Part, absolute
@@ -97,12 +97,13 @@ def open_csv(origin: str) -> Part:
     sample = [[cell.strip() for cell in row[:width]] for row in rows if "".join(row[: width + 1]).strip(" ")]
     above = header_row(sample) if sample else 0
     header, body = sample[above] if sample else [], sample[above + 1 :]
+    mark = usual_mark({cell for row in body for cell in row})
     return CsvPart(
         origin=origin,
         path=absolute(origin),
         names=list(filter(None, header)),
         empty=not body and len(head) < HEAD_BYTES,
-        commas=separator == ";" or favours_commas({cell for row in body for cell in row}),
+        habit="?" if separator == ";" and mark != "," else mark,
         separator=separator,
         width=width,
         header=header,

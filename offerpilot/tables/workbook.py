@@ -15,7 +15,7 @@ EXACT_BELOW = 1e15  # A spreadsheet keeps 15 digits.
 
 
 def open_workbook(path: str, sheet: str) -> FrameTable:
-    """The named sheet, or with "" the only visible one that has cells."""
+    """The named sheet, or with "" the only visible one that is a table, and not a column of notes."""
     with needs_lake(f"the workbook {path}"):
         from python_calamine import CalamineError, CalamineWorkbook
     try:
@@ -43,6 +43,7 @@ def _sheet(book: Any, path: str, name: str) -> Any:
         return book.get_sheet_by_index(index, load_merged_cells=False)
     visible = (sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible)
     filled = [sheet for name in visible if (sheet := _sheet(book, path, name)).height]
+    filled = [sheet for sheet in filled if sheet.width > 1 and sheet.height > 1] or filled
     if len(filled) > 1:
         names = ", ".join(sheet.name for sheet in filled)
         raise InputError(f"{path} has several sheets ({names}); name one, as in '{path}#{filled[0].name}'")

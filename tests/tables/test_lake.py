@@ -1,6 +1,7 @@
 """Every command reads from S3 and Azure, and writes there, against local mocks."""
 
 import json
+import multiprocessing
 import re
 import shutil
 import sys
@@ -92,6 +93,8 @@ def test_a_delta_table_gives_only_its_live_rows(root):
     table.delete("x = 7")
     upload(".", root)
     assert sorted(numbers(f"{root}/delta")) == [x for x in range(30) if x != 7]
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert len(pool.apply_async(numbers, [f"{root}/delta"]).get(timeout=60)) == 29
     with pytest.raises(InputError, match="part of a table in Delta format"):
         open_table(f"{root}/delta/route=a%20b")
 
@@ -120,7 +123,7 @@ def test_dask_workers_read_their_parts_from_the_lake(root):
     there = offerpilot.impact.match(
         f"{root}/members", **options, scheduler="local:1", out=f"{root}/scores.csv"
     )
-    assert there.to_pandas()["effect"][0] == pytest.approx(here.to_pandas()["effect"][0])
+    assert there.to_dict()["effect"] == pytest.approx(here.to_dict()["effect"])
     assert open_table(f"{root}/scores.csv").read().rows == 2000
 
 

@@ -259,7 +259,7 @@ def test_written_text_is_no_formula_in_a_spreadsheet(tmp_path):
         (["1,788", "950", "3", "12,5"], [1.788, 950, 3, 12.5]),
         (["1.788", "950", "3", "1.200,5"], [1788, 950, 3, 1200.5]),
         (["1.788", "950", "3", "4"], [1.788, 950, 3, 4]),
-        (["1,788", "950", "3", "4"], "row 1.*decimals or thousands"),
+        (["1,788", "2,500", "3", "4"], "row 1.*decimals or thousands"),
         (["1.5", "950", "3", "4,5"], "row 4.*another decimal mark than '1.5' in row 1"),
     ],
 )
@@ -275,9 +275,13 @@ def test_a_column_is_read_on_its_own_evidence(csv, monkeypatch, batch, written, 
             assert list(numbers(path)) == expected
 
 
-def test_decimal_commas_elsewhere_put_a_lone_point_in_doubt(csv):
+def test_other_columns_confirm_thousands_or_raise_a_doubt_but_never_make_decimals(csv):
+    assert list(numbers(csv("x\ty\n1,788\t0.5\n950\t0.45\n"))) == [1788, 950]
+    assert list(numbers(csv("x;y\n1.788;0,5\n950;0,45\n"))) == [1788, 950]
     with pytest.raises(InputError, match="decimals or thousands"):
-        numbers(csv("x\ty\n12.000\t0,5\n500\t0,45\n"))
+        numbers(csv("x\ty\n1,788\t0,5\n950\t0,45\n"))
+    with pytest.raises(InputError, match="decimals or thousands"):
+        numbers(csv("x\ty\n12.000\t0,5\n5\t0,45\n"))
 
 
 @pytest.mark.parametrize(("prefix", "count"), [("Q", 4), ("H", 2), ("W", 52), ("", 12)])

@@ -197,6 +197,10 @@ def test_one_of_several_sheets_must_be_named(workbook):
         open_table(f"{path}#July")
 
 
+def test_a_sheet_of_notes_is_passed_over(workbook):
+    assert cells(workbook(Notes=[["Read me"], ["From finance"]], May=[["x", "y"], [1, 2]])) == ["1"]
+
+
 def test_what_a_spreadsheet_has_lost_is_refused(workbook):
     table = open_table(workbook(May=[["x", "id"], [1, 2862733747386119683], ["#DIV/0!", 2]]))
     with pytest.raises(InputError, match="row 2, column 'x': '#DIV/0!' is not a number"):
