@@ -48,6 +48,7 @@ class Scores(NamedTuple):
     robust: np.ndarray  # the doubly robust term
     shift: np.ndarray  # what the tighter cap on weights adds to it
     leverage: np.ndarray  # what one more unit of revenue would add to it
+    exposure: float = 0.0  # in all, the part of the lift that rests on bid prices
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Estimators:
     def score(self, probabilities: np.ndarray) -> Scores:
         """`probabilities` is [sessions, offers]. What a row lacks of 1 is the chance of no offer."""
         sessions, quantity, price = self.sessions, self.sessions.log.quantity, self._price
-        bid, correction = self._stocks.bids(probabilities) if self._stocks else (0.0, 0.0)
+        bid, correction, exposure = self._stocks.bids(probabilities) if self._stocks else (0.0, 0.0, 0.0)
         weight = sessions.at_offer(probabilities) * sessions.shown / self.predictions.propensity
         capped, steady = self._capped(weight, 2), self._capped(weight, 3)
         charged, unit = bid * quantity, price - sessions.cost - bid
@@ -123,6 +124,7 @@ class Estimators:
             modelled + capped * residual,
             (steady - capped) * residual,
             (capped * (unit + correction) + bid) / price,
+            exposure,
         )
 
     def _capped(self, weight: np.ndarray, root: int) -> np.ndarray:
@@ -140,7 +142,6 @@ class Estimators:
     def robust(self, policy: Scores) -> dict[str, Sums]:
         """What a doubly robust estimate, its comparison with the baseline and its checks need."""
         mass = policy.capped + policy.no_offer
-        estimated = self.predictions.share is not None and policy is not self.logged
         sums = {
             "doubly_robust": replace(
                 self.sums(policy.robust, policy.leverage), shift=float(policy.shift.sum())
@@ -150,9 +151,9 @@ class Estimators:
             "weight": Sums.mean(mass, self.sessions.cluster),
             "matches": Sums.mean(policy.capped),
             "unsupported": Sums.mean(policy.unsupported),
-            "trusts_model": Sums.mean(np.array([float(estimated or self._stocks is not None)])),
+            "exposure": Sums.mean(np.array([policy.exposure / self.period])),
         }
-        if estimated:
+        if self.predictions.share is not None and policy is not self.logged:
             # The estimate that would do, had the offers been shown without regard to the customer.
             weight = policy.weight * self.predictions.propensity / self.predictions.share
             sums["unadjusted"] = Sums.mean(

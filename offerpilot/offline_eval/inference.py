@@ -11,6 +11,7 @@ from offerpilot.reports import Check
 SHORTFALL_ERRORS = 3.0  # standard errors by which the mean weight may miss 1 through luck
 WEIGHT_TOLERANCE = 0.03
 SELECTION_LEFT = 0.1  # of the bias that estimated propensities removed, the share taken to remain
+BID_ERROR = 0.05  # the share by which bid prices may be off beyond chance, as measured on known flights
 MAX_UNSUPPORTED = 0.1
 MIN_EFFECTIVE = 30  # sessions; with fewer, even their spread is unknown
 POWER_Z = 0.841621  # 80% power
@@ -53,9 +54,13 @@ class Inference:
         return SELECTION_LEFT * (unadjusted.value - self.sums["doubly_robust"].value)
 
     @property
+    def _bid_error(self) -> float:
+        return BID_ERROR * self.sums["exposure"].y
+
+    @property
     def bias_bound(self) -> float:
         """What intervals widen by, beyond chance."""
-        return self._unsupported_value + abs(self._selection)
+        return self._unsupported_value + abs(self._selection) + self._bid_error
 
     def difference(self) -> Estimate:
         """From the baseline, paired by session."""
@@ -63,8 +68,9 @@ class Inference:
         return estimate.widened(self.bias_bound).within(*self.scale.differences)
 
     def paired(self, name: str, other: "Inference", alpha: float = ALPHA) -> Estimate:
-        """The difference between two policies that `name` holds. Selection that both share cancels."""
+        """The difference between two policies that `name` holds. Errors that both share cancel."""
         bias = self._unsupported_value + other._unsupported_value + abs(self._selection - other._selection)
+        bias += abs(self._bid_error - other._bid_error)
         return (
             self.sums[name].estimate(self.scale.purchase, alpha).widened(bias).within(*self.scale.differences)
         )
@@ -77,7 +83,8 @@ class Inference:
         )
         # An estimate's own spread misses the error of a model that it trusts, of rewards, propensities or
         # bid prices, and says nothing where no session has weight.
-        if name == "model_conditional" or self.sums["trusts_model"].y or not self.sums[name].squares:
+        trusting = name == "model_conditional" or "unadjusted" in self.sums or self._bid_error
+        if trusting or not self.sums[name].squares:
             own = Estimate(own.value, min(own.low, robust.low), max(own.high, robust.high))
         return own.within(self.scale.least, self.scale.most)
 

@@ -13,7 +13,7 @@ from offerpilot.logs import Log
 from offerpilot.models.encoding import Encoder
 from offerpilot.models.traits import Traits
 from offerpilot.offline_eval.crossfit import FOLDS, CrossFit, Inputs
-from offerpilot.offline_eval.intervals import Sums
+from offerpilot.offline_eval.intervals import ROUNDING, Sums
 from offerpilot.offline_eval.sessions import Sessions, sample
 
 FIT_CELLS = 400_000  # rows times offers that the models are fitted on; a longer period is sampled
@@ -29,7 +29,7 @@ RULED_OUT = -20.0  # added to the score of an offer that was not eligible
 RARE_SHARE, RARE_SESSIONS = 0.02, 20
 MIN_TESTED = 100  # sessions on which stated propensities can be tested
 MAX_RATIO = 20.0  # so that no single session contradicts a whole column
-CONTRADICTION_ODDS, CONTRADICTION_ERRORS = 1_000, 3.0
+CONTRADICTION_ERRORS = 4.0
 
 
 class Predictions(NamedTuple):
@@ -168,9 +168,11 @@ class NuisanceModels:
         inputs = self.featurizer.with_state(context, fitted, classes)
         action = np.where(fitted.shown, fitted.offer, offers)
         logging = CrossFit.fit(inputs.take(rows), action[rows], fold[rows], classes, levels)
-        if self.estimated:
+        if fitted.log.propensity is None:
             return replace(self, logging=logging)
-        if _contradicted(fitted, fitted.at_offer(logging.predict(inputs, fold))):
+        predicted = logging.predict(inputs, fold)[rows, action[rows]]
+        cluster = None if fitted.cluster is None else np.unique(fitted.cluster[rows], return_inverse=True)[1]
+        if _contradicted(fitted.log.propensity[rows], predicted, cluster):
             return replace(self, logging=logging, estimated=True, contradicted=True)
         return self
 
@@ -206,16 +208,16 @@ class NuisanceModels:
         return min(RARE_SHARE / len(self.mix), RARE_SESSIONS / self.featurizer.sessions)
 
 
-def _contradicted(sessions: Sessions, predicted: np.ndarray) -> bool:
-    """Whether the features predict the offers shown better than the log's stated propensities do.
+def _contradicted(stated: np.ndarray, predicted: np.ndarray, cluster: np.ndarray | None) -> bool:
+    """Whether the offers shown refute their stated propensities.
 
-    No predictor beats true propensities but by luck: its likelihood ratio against them has a mean of at
-    most 1, whatever the old policy used, so it passes 1,000 in at most one log of 1,000.
+    Any predicted chance of the offer shown, over its true propensity, averages at most 1, whatever else the
+    old policy used. A placeholder, or a column of something else, lets a good predictor average more.
     """
-    ratio = np.minimum(predicted / sessions.log.propensity, MAX_RATIO)
-    gain = np.log(ratio, out=np.zeros(len(ratio)), where=sessions.shown & (sessions.left > 0))
-    sums = Sums.mean(gain, sessions.cluster)
-    return bool(sums.y > np.log(CONTRADICTION_ODDS) and sums.value > CONTRADICTION_ERRORS * sums.se)
+    decimals = next((n for n in (1, 2, 3) if np.allclose(stated, stated.round(n), 0, 1e-7)), 4)
+    rounding = 0.5 / 10**decimals if decimals > 1 else 0.0  # 0.33 may stand for a third, and 0.5 for itself
+    ratio = Sums.mean(np.minimum(predicted / (stated + rounding), MAX_RATIO), cluster)
+    return ratio.value - 1 > CONTRADICTION_ERRORS * ratio.se + ROUNDING
 
 
 def _featurizer(fitted: Sessions, sessions: int) -> Featurizer:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.special import logsumexp, softmax
 
 from offerpilot.offline_eval.nuisance import Predictions
 from offerpilot.offline_eval.sessions import Sessions
@@ -24,10 +25,10 @@ from offerpilot.offline_eval.sessions import Sessions
 MAX_LEVELS = 128  # a larger stock is counted in lots
 MAX_TAIL_STEPS = 256  # for the sessions that come after a stock's last logged one
 # Cover is the log of units left over units wanted. A policy's reaction to it is smoothed over these bins.
-COVER_BINS, COVER_STEP, COVER_SMOOTHING = 33, 0.25, 0.12
+COVER_BINS, COVER_STEP, COVER_SMOOTHING = 65, 0.125, 0.04
 BACKFITS = 4
-STOCK_PRIOR = 0.5  # sales' worth of belief that the policy treats a stock like any other
-MIN_SHOCK, MAX_SHOCK = 0.1, 1.0  # sd of a stock's hidden log demand
+STOCK_PRIOR = 2.0  # sales' worth of belief that the policy treats a stock like any other
+SHOCK_SDS, SHOCK_PRIOR = np.arange(1, 11) / 10, 0.3  # sds of a stock's hidden log demand, and a usual one
 SHOCKS, SHOCK_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 MAX_UNEXPLAINED = 0.3
 TINY = 1e-12
@@ -41,6 +42,7 @@ class Bids(NamedTuple):
     # which the session's weighted sales beat their prediction: a one-step correction, which also carries
     # their error into the interval.
     correction: np.ndarray
+    exposure: float  # the worth of the units that the policy sells more or fewer of, stock by stock
 
 
 class Stocks:
@@ -87,23 +89,24 @@ class Stocks:
 
     def _shocks(self, bought: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Factors on demand, and their chances given a purchase now and the stock's earlier sessions."""
-        excess = self._sum(bought - expected) ** 2 - self._sum((bought - expected) ** 2)
-        pairs = self._sum(expected) ** 2 - self._sum(expected**2)
-        sd = np.sqrt(np.log1p(max(excess.sum(), 0) / (pairs.sum() + TINY))).clip(MIN_SHOCK, MAX_SHOCK)
-        factors = np.exp(sd * SHOCKS - sd * sd / 2)
-        score = np.outer(np.log(factors), self._before(bought) + 1) - np.outer(
-            factors, self._before(expected)
-        )
-        belief = SHOCK_WEIGHTS[:, None] * np.exp(score - score.max(0))
-        return factors, belief / belief.sum(0)
+
+        def chances(factors: np.ndarray, sales: np.ndarray, mean: np.ndarray) -> np.ndarray:
+            """Poisson log likelihoods plus the log prior, [factors, counts]."""
+            return np.log(SHOCK_WEIGHTS)[:, None] + np.outer(np.log(factors), sales) - np.outer(factors, mean)
+
+        totals = self._sum(bought), self._sum(expected)
+        options = [np.exp(sd * SHOCKS - sd * sd / 2) for sd in SHOCK_SDS]
+        fits = np.array([logsumexp(chances(factors, *totals), axis=0).sum() for factors in options])
+        factors = options[np.argmax(fits - (SHOCK_SDS / SHOCK_PRIOR) ** 2 / 2)]
+        return factors, softmax(chances(factors, self._before(bought) + 1, self._before(expected)), axis=0)
 
     def bids(self, probabilities: np.ndarray) -> Bids:
         """For a policy that makes each offer with these probabilities, [sessions, offers]."""
         chances, live = probabilities[self.rows], self.left > 0
         units, margin = (np.einsum("ij,ij->i", chances, x) for x in (self.units, self.units * self.margin))
-        found = Bids(*np.zeros((2, self.sessions)))
+        prices, corrections = np.zeros((2, self.sessions))
         if not margin.any():
-            return found
+            return Bids(prices, corrections, 0.0)
         # What each session would buy of the policy's usual mix, which is known for sold-out ones too.
         mix = chances[live].mean(0)
         usual = self.units @ mix
@@ -129,13 +132,14 @@ class Stocks:
             self.lot,
         )
         price = (self.belief * by_factor).sum(0)
+        # Between the factors on either side of the middle one.
         slope = (by_factor[3] - by_factor[1]) / np.log(self.factors[3] / self.factors[1])
         logged = np.arange(len(units)), self.offer
-        extra = (units - self.units[logged] * self.offered) / units.sum()
+        extra = units - self.units[logged] * self.offered
         dearer = self.margin[logged] * (self._sum(units) / (self._sum(margin) + TINY))[self.stock] - 1
-        found.price[self.rows] = price
-        found.correction[self.rows] = -(extra @ slope) - (extra @ price) * dearer
-        return found
+        prices[self.rows] = price
+        corrections[self.rows] = -(extra @ slope + extra @ price * dearer) / units.sum()
+        return Bids(prices, corrections, float(np.abs(self._sum(extra * price)).sum()))
 
     def _reaction(self, bins: np.ndarray, real: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, ...]:
         """Factors for each bin of cover and for each stock, whose product turns `usual` into `real`."""
