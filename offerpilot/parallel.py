@@ -1,5 +1,7 @@
 """Run one function over many items, here or on a Dask cluster."""
 
+import multiprocessing
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -14,6 +16,7 @@ Answer = TypeVar("Answer")
 
 MAX_LOCAL_WORKERS = 256
 CONNECT_SECONDS = 10
+WORKER_SECONDS = 600  # A cluster that scales from nothing may need minutes for its first machine.
 
 
 def map_tasks(
@@ -28,27 +31,73 @@ def map_tasks(
     the address of a Dask scheduler whose workers have offerpilot installed.
     """
     items = list(items)
-    with progress(description, len(items)) as bar:
-        if scheduler is None:
-            answers = []
+    with connected(scheduler) as workers:
+        if workers:
+            return workers.gather(workers.submit(function, items), description)
+        answers = []
+        with progress(description, len(items)) as bar:
             for item in items:
                 answers.append(function(item))
                 bar.update(1)
-            return answers
-        with cluster(scheduler) as address, _connect(address) as client:
-            # The function travels once, however much data it closes over.
-            [shared] = client.scatter([function], hash=False)
-            futures = [client.submit(_on_one_thread, shared, item, pure=False) for item in items]
-            for future in _distributed().as_completed(futures, loop=client.loop):
-                future.result()  # Raises a task's error without waiting for the rest.
+        return answers
+
+
+class Workers:
+    """A connection to a Dask cluster. An answer stays on its worker, where later tasks can use it."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def submit(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
+        """A future for each set of arguments, which may themselves be futures."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # The function travels once, however much data it closes over. Unlike scattered data, a task
+            # asks an adaptive cluster for a worker, and survives that worker's retirement.
+            shared = self._client.submit(_itself, function, pure=False)
+            return [
+                self._client.submit(_on_one_thread, shared, *each, pure=False)
+                for each in zip(*arguments, strict=True)
+            ]
+
+    def gather(self, futures: list[Any], description: str) -> list[Any]:
+        with progress(description, len(futures)) as bar:
+            try:
+                self._client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            except TimeoutError:
+                raise InputError(f"no worker joined the Dask cluster in {WORKER_SECONDS} seconds") from None
+            for future in _distributed().as_completed(futures, loop=self._client.loop):
+                if future.status != "finished":
+                    future.result()  # Raises a task's error without waiting for the rest.
                 bar.update(1)
-            return client.gather(futures)
+            return self._client.gather(futures)
 
 
-def _on_one_thread(function: Callable[[Item], Answer], item: Item) -> Answer:
+def _itself(value: Item) -> Item:
+    return value
+
+
+def _on_one_thread(function: Callable[..., Answer], *arguments: Any) -> Answer:
     """Dask already runs a task per core; native thread pools on top of that only contend."""
     with threadpool_limits(1):
-        return function(item)
+        return function(*arguments)
+
+
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[Workers | None]:
+    """The workers of a scheduler, or None without one."""
+    with cluster(scheduler) as address:
+        if address is None:
+            yield None
+            return
+        try:
+            client = _distributed().Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
+        with client:
+            yield Workers(client)
 
 
 @contextmanager
@@ -60,6 +109,10 @@ def cluster(scheduler: str | None) -> Iterator[str | None]:
     count = scheduler.removeprefix("local:")
     if not count.isdecimal() or not 1 <= int(count) <= MAX_LOCAL_WORKERS:
         raise InputError(f"{scheduler!r}: local:N takes from 1 to {MAX_LOCAL_WORKERS} workers")
+    if multiprocessing.current_process().daemon:
+        raise InputError(
+            f"a pool's worker cannot start the processes of {scheduler!r}; leave the scheduler out"
+        )
     with _distributed().LocalCluster(
         n_workers=int(count),
         threads_per_worker=1,
@@ -68,14 +121,6 @@ def cluster(scheduler: str | None) -> Iterator[str | None]:
         scheduler_kwargs={"dashboard": False},
     ) as local:
         yield local.scheduler_address
-
-
-def _connect(address: str | None) -> Any:
-    distributed = _distributed()
-    try:
-        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot reach a Dask scheduler at {address!r}: {error}") from error
 
 
 def _distributed() -> Any:

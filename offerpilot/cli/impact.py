@@ -18,11 +18,8 @@ def register(commands: Commands) -> None:
 
 def _run(method: str, args: argparse.Namespace) -> Any:
     # Flags left out stay out, so the defaults stand once, in the functions.
-    given = {key: value for key, value in vars(args).items() if value is not None}
-    result = getattr(impact, method)(**{key: given[key] for key in given.keys() - {"run", "json", "report"}})
-    if args.report:
-        result.report(args.report)
-    return result
+    given = {key: value for key, value in vars(args).items() if value is not None and key != "run"}
+    return getattr(impact, method)(**given)
 
 
 class _Method:
@@ -69,19 +66,15 @@ class _Method:
         self.add("--out", metavar="FILE", help=f"write each member's {what} as .csv or .parquet")
         self.column("--id", "the column that names members in --out (default: the row number)")
 
+    def by(self, what: str = "the effect") -> None:
+        self.add("--by", metavar="FIELD", help=f"also give {what} in each group of a field, such as tier")
+
     def planned_size(self) -> None:
         self.number("--planned-size", "where always-valid intervals are tightest (default 20000)", kind=int)
 
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _shares(text: str) -> dict[str, float]:
-    try:
-        return {arm: float(share) for arm, _, share in (pair.rpartition("=") for pair in _names(text))}
-    except ValueError:
-        raise argparse.ArgumentTypeError("write it like offer=90,holdout=10") from None
 
 
 def _ab(methods: Commands) -> None:
@@ -95,20 +88,26 @@ def _ab(methods: Commands) -> None:
     flags.column("--cluster", "what was randomised, if not the row")
     flags.columns("--strata", "groups within which rows were randomised")
     flags.number("--winsorize", "cap each outcome at this quantile, such as 0.999")
-    flags.add("--split", metavar="ARM=SHARE,..", type=_shares, help="the planned split (default: even)")
+    flags.add("--split", metavar="ARM=SHARE,..", help="the planned split (default: even)")
     flags.column("--switchback", "the period column of a switchback test")
     flags.number("--washout", "periods to drop after each switch", kind=int)
     flags.time_format()
     flags.add("--sequential", action="store_true", help="intervals that hold however often you look")
     flags.planned_size()
+    flags.by()
 
 
 def _rollout(methods: Commands) -> None:
-    flags = _Method(methods, "rollout", "The bandit against the baseline: ramp, wait or stop.")
+    flags = _Method(methods, "rollout", "What the bandit has earned over the baseline: ramp, wait or stop.")
     flags.add("source", metavar="ARCHIVE", help="the service's archive folder")
     flags.number("--floor", "the least acceptable PPP (default: the campaign's)")
     flags.number("--tolerance", "the share of revenue you would give up, such as 0.05 (default 0)")
     flags.planned_size()
+    flags.by("the effect and the prices offered")
+    flags.add("--horizon", metavar="90d", help="compare revenue per member for this long after a first offer")
+    flags.add(
+        "--spending", metavar="FILE", help="other purchases to count in it: member_id, time and revenue"
+    )
 
 
 def _power(methods: Commands) -> None:
@@ -142,7 +141,7 @@ def _did(methods: Commands) -> None:
         "--method", choices=("auto", "twfe", "cs"), help="auto takes Callaway-Sant'Anna (cs) if staggered"
     )
     flags.add("--controls", choices=("never", "not-yet"), help="the units to compare with (default never)")
-    flags.columns("--covariates", "traits that trends may depend on")
+    flags.columns("--covariates", "what trends may depend on")
 
 
 def _synth(methods: Commands) -> None:
@@ -182,6 +181,7 @@ def _match(methods: Commands) -> None:
     flags.column("--score", "ready-made propensity scores")
     flags.add("--scheduler", metavar="ADDRESS", help="spread a folder's files over Dask, or over local:N")
     flags.scores("score and weight")
+    flags.by()
 
 
 def _uplift(methods: Commands) -> None:
@@ -199,6 +199,8 @@ def _uplift(methods: Commands) -> None:
 def _value(methods: Commands) -> None:
     flags = _Method(methods, "value", "Turn an effect on bookings into money.")
     flags.add("result", metavar="RESULT.json", nargs="?", help="another method's --json output")
+    flags.add("--arm", metavar="V", help="the arm to price, if the result has several (default: the first)")
+    flags.column("--outcome", "the outcome to price, likewise")
     flags.number("--effect", "or the effect on bookings per member")
     flags.number("--low", "the low end of its 95%% interval")
     flags.number("--high", "the high end")
@@ -220,8 +222,12 @@ def _sample(methods: Commands) -> None:
         methods, "sample", "Write simulated airline data to try a method on.", run, json=False
     )
     parser.add_argument(
-        "name", metavar="NAME", help="bonus, switchback, ramp, routes, countries, status or loyalty"
+        "name",
+        metavar="NAME",
+        help="bonus, switchback, ramp, flights, offers, purchases, routes, countries, status or loyalty",
     )
     parser.add_argument("--out", metavar="FILE", required=True, help=".csv or .parquet")
-    parser.add_argument("--size", metavar="N", type=int, help="members, days, sessions, routes or countries")
+    parser.add_argument(
+        "--size", metavar="N", type=int, help="members, days, sessions, flights, routes or countries"
+    )
     parser.add_argument("--seed", metavar="N", type=int, default=0)

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from offerpilot.impact.discontinuity.rd import rd as rd
     from offerpilot.impact.experiments.ab import ab as ab
     from offerpilot.impact.experiments.power import power as power
-    from offerpilot.impact.experiments.rollout import rollout as rollout
     from offerpilot.impact.matching.match import match as match
     from offerpilot.impact.net_value import value as value
     from offerpilot.impact.panels.did import did as did
     from offerpilot.impact.panels.synth import synth as synth
+    from offerpilot.impact.rollouts.rollout import rollout as rollout
     from offerpilot.impact.samples import sample as sample
     from offerpilot.impact.targeting.uplift import uplift as uplift
 
@@ -24,7 +24,7 @@ _HOMES = {
     "power": "experiments.power",
     "rd": "discontinuity.rd",
     "Result": "common.result",
-    "rollout": "experiments.rollout",
+    "rollout": "rollouts.rollout",
     "sample": "samples",
     "synth": "panels.synth",
     "uplift": "targeting.uplift",

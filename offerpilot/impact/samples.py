@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.special import expit
 
+from offerpilot.impact.common.arguments import as_number
 from offerpilot.impact.common.columns import one_of, require
 
 Data: TypeAlias = dict[str, np.ndarray]
@@ -60,9 +61,73 @@ def ramp(random: np.random.Generator, size: int = 40_000) -> Data:
         "member_id": member,
         "group": arm,
         "share": share,
+        "offer_id": np.where(bandit, "off45", "off40"),
         "quantity": quantity,
         "revenue": quantity * price,
     }
+
+
+def flights(random: np.random.Generator, size: int = 2000) -> Data:
+    """Archived upgrade offers on `size` flights, half of them the bandit's. It adds 241 a flight in margin.
+
+    The baseline is 30% off. The bandit gives most first-time buyers 15% off, and the others 45%.
+    """
+    flight = np.repeat(np.arange(1, size + 1), 40)
+    bandit, demand = (random.random(size) < 0.5)[flight - 1], random.uniform(0.5, 1.5, size)[flight - 1]
+    list_price = random.choice([300, 600, 900], size)[flight - 1]
+    first = random.random(len(flight)) < 0.25
+    offer = np.where(bandit, np.where(random.random(len(flight)) < np.where(first, 0.8, 0.1), 0, 2), 1)
+    chance = np.where(first, 0.08, np.array([0.04, 0.07, 0.12])[offer])
+    quantity, price = 1 * (random.random(len(flight)) < demand * chance), list_price * (0.85 - 0.15 * offer)
+    return {
+        "member_id": np.arange(1, len(flight) + 1),
+        "stock": flight,
+        "group": np.where(bandit, "bandit", "control"),
+        "share": np.full(len(flight), 0.5),
+        "buyer": np.where(first, "first-time", "returning"),
+        "offer_id": np.array(["off15", "off30", "off45"])[offer],
+        "list_price": list_price,
+        "unit_cost": np.full(len(flight), 40),
+        "price": price.round(2),
+        "quantity": quantity,
+        "revenue": (quantity * price).round(2),
+    }
+
+
+def _brought_forward(random: np.random.Generator, size: int) -> tuple[Data, Data]:
+    """Members spend 100 now and then for four months. An offer only moves one such purchase."""
+    start, day = np.datetime64("2025-01-01T00:00:00"), np.timedelta64(86_400, "s")
+    offered, bandit = random.uniform(0, 30, size), random.random(size) < 0.5
+    buyer = np.repeat(np.arange(size), random.poisson(random.gamma(4, 0.3, size)))
+    planned = random.uniform(0, 125, len(buyer))
+    soon = np.flatnonzero((planned > offered[buyer]) & (planned < offered[buyer] + 60))
+    soon = soon[np.unique(buyer[soon], return_index=True)[1]]
+    moved = soon[random.random(len(soon)) < np.where(bandit, 0.4, 0.1)[buyer[soon]]]
+    quantity, kept = np.bincount(buyer[moved], minlength=size), np.delete(np.arange(len(buyer)), moved)
+    sessions = {
+        "member_id": np.arange(1, size + 1),
+        "time": start + offered * day,
+        "group": np.where(bandit, "bandit", "control"),
+        "share": np.full(size, 0.5),
+        "offer_id": np.where(bandit, "off5", "list"),
+        "quantity": quantity,
+        "revenue": quantity * np.where(bandit, 95, 100),
+    }
+    return sessions, {
+        "member_id": buyer[kept] + 1,
+        "time": start + planned[kept] * day,
+        "revenue": np.full(len(kept), 100),
+    }
+
+
+def offers(random: np.random.Generator, size: int = 20_000) -> Data:
+    """Archived sessions of a bandit whose 5% off only brings forward what would be in `purchases`."""
+    return _brought_forward(random, size)[0]
+
+
+def purchases(random: np.random.Generator, size: int = 20_000) -> Data:
+    """The other spending of the members in `offers`, given the same size and seed."""
+    return _brought_forward(random, size)[1]
 
 
 def routes(random: np.random.Generator, size: int = 120) -> Data:
@@ -132,14 +197,16 @@ def loyalty(random: np.random.Generator, size: int = 10_000) -> Data:
 
 
 SAMPLES: dict[str, Callable[..., Data]] = {
-    make.__name__: make for make in (bonus, switchback, ramp, routes, countries, status, loyalty)
+    make.__name__: make
+    for make in (bonus, switchback, ramp, flights, offers, purchases, routes, countries, status, loyalty)
 }
 
 
 def sample(name: str, size: int | None = None, seed: int = 0) -> Data:
-    """Columns of simulated data: bonus, switchback, ramp, routes, countries, status or loyalty."""
+    """Columns of simulated data, by the name of one of the `SAMPLES`."""
     one_of("the sample", name, SAMPLES)
-    most = MAX_SIZE // {"switchback": 40, "routes": 18, "countries": 48}.get(name, 1)
+    size, seed = size and as_number("size", size, int), as_number("seed", seed, int)
+    most = MAX_SIZE // {"switchback": 40, "flights": 40, "routes": 18, "countries": 48}.get(name, 1)
     require(size is None or 0 < size <= most, f"size must be from 1 to {most:,}")
     require(seed >= 0, "seed cannot be negative")
     return SAMPLES[name](np.random.default_rng(seed), *([size] if size else []))

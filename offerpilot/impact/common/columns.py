@@ -1,29 +1,25 @@
 """The rules that all methods share for turning a table's columns into arrays."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TypeAlias
 
 import numpy as np
 
 from offerpilot.errors import InputError, suggestion
-from offerpilot.files import keep_inputs
 from offerpilot.labels import find_word, label
 from offerpilot.tables import Columns, Labels, Source, Table, open_table, write_table
+from offerpilot.text import short_names
 
-Names: TypeAlias = str | Sequence[str]
-
+MAX_LISTED = 10
+DENSE_KEYS = 16  # Possible keys for each row.
 _UNTREATED = {"0", "false", "no", "n", "f", "off", "control", "untreated", "holdout"}
 _MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"}
 _TREATED = {"1", "true", "yes", "y", "t", "on", "treated", "treatment", "treat"}
 
 
-def as_names(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
-
-
 def listing(levels: Sequence[str]) -> str:
-    return ", ".join(repr(level[:40]) for level in levels[:10]) + ", ..." * (len(levels) > 10)
+    return ", ".join(map(repr, short_names(levels[:MAX_LISTED]))) + ", ..." * (len(levels) > MAX_LISTED)
 
 
 def find_level(levels: Sequence[str], value: object, column: str) -> int:
@@ -62,7 +58,7 @@ def treated_levels(levels: Sequence[str], column: str, control: object = None) -
 
 def indicator(labels: Labels, treated: Sequence[str]) -> np.ndarray:
     """True on the rows at a treated level."""
-    return np.array([*(level in treated for level in labels.levels), False])[labels.codes]
+    return np.array([*(level in treated for level in labels.levels), False]).take(labels.codes)
 
 
 def read_with_covariates(
@@ -114,13 +110,13 @@ def present(column: np.ndarray | Labels) -> np.ndarray:
     return column.codes >= 0 if isinstance(column, Labels) else np.isfinite(column)
 
 
-def has_gaps(column: np.ndarray | Labels) -> bool:
+def has_gaps(column: np.ndarray | Labels, name: str) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes.min(initial=0) < 0)
     with np.errstate(all="ignore"):  # One product shows any NaN or infinity, with no array to fill.
         if np.isfinite(column @ column):
             return False
-    require(not present(column).all(), "a column holds numbers too large to square")
+    require(not present(column).all(), f"column {name!r} holds numbers too large to square")
     return True
 
 
@@ -128,7 +124,7 @@ def complete_rows(columns: Mapping[str, np.ndarray | Labels]) -> tuple[np.ndarra
     """An index of the rows with every column present, and how many rows each column cost."""
     keep, lost = None, {}
     for name, column in columns.items():
-        if has_gaps(column):
+        if has_gaps(column, name):
             here = present(column)
             keep = np.ones(len(here), bool) if keep is None else keep
             lost[name] = int(np.count_nonzero(keep & ~here))
@@ -144,6 +140,38 @@ def dropped_notes(lost: Mapping[str, int], rows: int) -> list[str]:
     return [f"Dropped {sum(lost.values()):,} of {rows:,} rows: {causes}."] if causes else []
 
 
+def gaps(columns: Mapping[str, np.ndarray | Labels], rows: np.ndarray) -> Counter[str]:
+    """How many of some rows lack each column."""
+    return Counter({name: int(np.count_nonzero(~present(column[rows]))) for name, column in columns.items()})
+
+
+def emptied(missing: Counter[str], rows: int, who: str) -> InputError:
+    """The error for a group of `rows` of which none is complete. It names the columns at fault."""
+    worst = [(name, count) for name, count in missing.most_common() if count]
+    if worst[0][1] == rows:
+        return InputError(f"column {worst[0][0]!r} is empty for all {rows:,} {who}, so none can be used")
+    causes = ", ".join(f"{count:,} have no {name!r}" for name, count in worst)
+    return InputError(f"none of the {rows:,} {who} can be used: {causes}")
+
+
+def require_complete(
+    columns: Mapping[str, np.ndarray | Labels], keep: np.ndarray | slice, groups: Mapping[str, np.ndarray]
+) -> None:
+    """Refuse where gaps in the columns cost a group, given as a mask, all of its rows."""
+    for who, rows in groups.items():
+        if not isinstance(keep, slice) and rows.any() and not rows[keep].any():
+            raise emptied(gaps(columns, rows), int(np.count_nonzero(rows)), who)
+
+
+def renumber(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, whole and not negative, and each row's place among them. Close keys need no sort."""
+    if keys.max(initial=0) > DENSE_KEYS * len(keys):
+        return np.unique(keys, return_inverse=True)
+    used = np.zeros(keys.max(initial=0) + 1, bool)
+    used[keys] = True
+    return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1).take(keys).astype(np.int64)
+
+
 def write_scores(
     path: str | PathLike[str],
     source: Source,
@@ -152,7 +180,6 @@ def write_scores(
     scores: Mapping[str, np.ndarray],
 ) -> None:
     """Write values for some of a table's rows, keyed by its `id` column or else by row number from 1."""
-    keep_inputs(path, [source])
     require(id not in scores, f"the id column cannot be named {id!r}, which the output uses")
     key = {id: open_table(source).read(labels=[id]).labels[id][rows]} if id else {"row": rows + 1}
     write_table(path, {**key, **scores})

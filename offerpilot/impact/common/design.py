@@ -13,6 +13,9 @@ Covariates: TypeAlias = Mapping[str, np.ndarray | Labels]
 
 MAX_TERMS = 1000
 CHUNK_CELLS = 1 << 17  # Small enough for the cache, and long enough for threads to overlap.
+MIN_CHUNK_ROWS = 1024
+FLAT = 1e-9  # A term this small beside the largest is rounding error.
+REDUNDANT = 1e-11  # An eigenvalue this small, of a matrix with a unit diagonal, is too.
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class Design:
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """The matrix, shaped (1 + terms, rows), a run of rows at a time. Its first row is the intercept."""
         height = 1 + len(self.terms)
-        step = max(cells // height, 1024)
+        step = max(cells // height, MIN_CHUNK_ROWS)
         numbers = {name: column for name, column in covariates.items() if isinstance(column, np.ndarray)}
         labels = {name: column for name, column in covariates.items() if isinstance(column, Labels)}
         places = {name: np.searchsorted(self.levels[name], column.levels) for name, column in labels.items()}
@@ -95,8 +98,8 @@ def design_matrix(covariates: Covariates, rows: int) -> np.ndarray:
 def invert(gram: np.ndarray) -> tuple[np.ndarray, int]:
     """The pseudo-inverse and rank of a cross-product matrix, so that redundant terms do no harm."""
     scale = np.sqrt(np.diag(gram))
-    scale = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 1e-9 * scale.max(initial=0))
+    scale = np.divide(1, scale, out=np.zeros_like(scale), where=scale > FLAT * scale.max(initial=0))
     values, vectors = np.linalg.eigh(gram * np.outer(scale, scale))
-    kept = values > 1e-11
+    kept = values > REDUNDANT
     basis = vectors[:, kept] * scale[:, None]
     return (basis / values[kept]) @ basis.T, int(kept.sum())

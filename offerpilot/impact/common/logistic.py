@@ -10,18 +10,20 @@ from offerpilot.impact.common.design import invert
 
 Sums: TypeAlias = tuple[float, np.ndarray, np.ndarray]
 MAX_STEPS = 100
+MAX_LOGIT = 300  # Its exponential can still be squared.
+CONVERGED = 1e-7  # Twice the log-likelihood that the next step would gain.
 
 
 def chance(logit: np.ndarray) -> np.ndarray:
     """`scipy.special.expit`, which NumPy's vector exponential beats several times over."""
-    return 1 / (1 + np.exp(-np.maximum(logit, -700)))
+    return 1 / (1 + np.exp(-np.maximum(logit, -MAX_LOGIT)))
 
 
 def logistic_sums(chunks: Iterable[tuple[np.ndarray, np.ndarray]], slopes: np.ndarray) -> Sums:
     """The log-likelihood, its gradient and the information, over chunks of (terms, rows) and 0/1 outcomes."""
     likelihood, gradient, information = 0.0, np.zeros(len(slopes)), np.zeros((len(slopes), len(slopes)))
     for x, treated in chunks:
-        logit = np.clip(slopes @ x, -300, 300)
+        logit = np.clip(slopes @ x, -MAX_LOGIT, MAX_LOGIT)
         against = np.exp(-logit)
         p = 1 / (1 + against)
         likelihood += np.log(p).sum() - logit @ ~treated
@@ -47,7 +49,7 @@ def fit_logistic(
         covariance = invert(information + ridge * np.eye(len(slopes)))[0]
         step, best = covariance @ gradient, likelihood
         slopes = slopes + step
-        if gradient @ step < 1e-7:
+        if gradient @ step < CONVERGED:
             return slopes, likelihood, covariance
     raise InputError(
         "the propensity model does not settle; look for a covariate that gives away the treatment"

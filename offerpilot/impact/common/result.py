@@ -1,48 +1,40 @@
 """What every method returns."""
 
 import math
-import textwrap
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from offerpilot import reports
-from offerpilot.impact.common.inference import ALPHA, Estimate, p_text
-from offerpilot.text import cell, format_table, number
+from offerpilot.impact.common.inference import Estimate, direction, p_text
+from offerpilot.reports import Check, Page, Section
+from offerpilot.reports.result import plain
+from offerpilot.text import number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Rows = list[dict[str, Any]]
-PRINTED_ROWS = 30
+HEADLINE = ("method", "effect", "se", "low", "high", "p_value", "verdict", "reading", "warnings")
+HEADINGS = {"low": "95% low", "high": "95% high", "p_value": "p", "p_holm": "p, corrected"}
 
 
 @dataclass(frozen=True)
-class Check:
-    """A test of what the method assumes. `passed` is None where the data cannot tell."""
-
-    name: str
-    passed: bool | None
-    text: str
-
-    def __str__(self) -> str:
-        state = {True: "passed", False: "FAILED", None: "not tested"}[self.passed]
-        return f"{self.name}: {state}. {self.text}"
-
-
-@dataclass(frozen=True)
-class Shown:
-    """Rows to print, and which of their keys (all by default)."""
+class Exhibit:
+    """A table, a plot or both. `columns` picks what to show of `rows`; the first `keys` name a row."""
 
     heading: str
-    rows: Rows
+    rows: Rows = field(default_factory=list)
     columns: Sequence[str] = ()
+    figure: "Callable[[], Figure] | None" = None
+    text: str = ""
+    keys: int = 1
 
-    def table(self) -> list[list[Any]]:
-        keys = self.columns or list(self.rows[0])
-        return [
-            [key.replace("_", " ") for key in keys],
-            *([_shown(key, row[key]) for key in keys] for row in self.rows),
-        ]
+    def section(self) -> Section:
+        names = self.columns or list(self.rows[0] if self.rows else ())
+        header = [HEADINGS.get(name, name.replace("_", " ")) for name in names]
+        body = [[_cell(name, row[name]) for name in names] for row in self.rows]
+        return Section(self.heading, self.text, [header, *body] if body else None, self.figure, self.keys)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,44 +47,38 @@ class Result(Estimate, reports.Result):
     method: str
     title: str
     verdict: str
-    reading: str
+    answer: str
+    detail: str
     checks: list[Check]
-    warnings: list[str]
+    notes: list[str]
     details: dict[str, Any]
-    _shown: Sequence[Shown] = ()
-    _curves: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    about: Mapping[str, object] = field(compare=False)
+    exhibits: Sequence[Exhibit] = field(compare=False)
+    main_table: Rows = field(compare=False)
+
+    __repr__ = reports.Result.__repr__
+
+    @property
+    def reading(self) -> str:
+        return " ".join([self.answer, *self.detail.split("\n\n")]).strip()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*(check.text for check in failed(self.checks)), *self.notes]
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
 
     def to_dict(self) -> dict[str, Any]:
-        keys = ("method", "effect", "se", "low", "high", "p_value", "verdict", "reading", "warnings")
         checks = [vars(check) for check in self.checks]
-        return _plain({**{key: getattr(self, key) for key in keys}, "checks": checks, **self.details})
+        return plain({**{key: getattr(self, key) for key in HEADLINE}, "checks": checks, **self.details})
 
-    def __str__(self) -> str:
-        blocks = [cell(self.title), _wrap(self.reading)]
-        for shown in self._shown:
-            more = len(shown.rows) - PRINTED_ROWS
-            rest = f"\n... and {more:,} more, in the JSON and the report" if more > 0 else ""
-            blocks.append(f"{shown.heading}\n{format_table(shown.table()[: PRINTED_ROWS + 1])}{rest}")
-        blocks.append("\n".join(map(_wrap, self._remarks())))
-        return "\n\n".join(filter(None, blocks))
+    def rows(self) -> Rows:
+        return plain(self.main_table) or super().rows()
 
-    __repr__ = __str__
-
-    def page(self) -> reports.Page:
-        from offerpilot.impact.common.plots import figures
-
-        sections = [
-            *(reports.Section(name, figure=partial(deepcopy, f)) for name, f in figures(self, self._curves)),
-            *(reports.Section(shown.heading, table=shown.table()) for shown in self._shown),
-        ]
-        return reports.Page(self.title, self.reading, notes=self._remarks(), sections=sections)
-
-    def _remarks(self) -> list[str]:
-        failed = {check.text for check in self.checks}
-        return [*map(str, self.checks), *(f"Note: {note}" for note in self.warnings if note not in failed)]
+    def page(self) -> Page:
+        sections = [exhibit.section() for exhibit in self.exhibits if exhibit.rows or exhibit.figure]
+        return Page(self.title, self.answer, self.detail, self.about, self.checks, self.notes, sections)
 
 
 def conclude(
@@ -100,67 +86,62 @@ def conclude(
     title: str,
     found: Estimate,
     *,
-    checks: Sequence[Check] = (),
-    notes: Sequence[str] = (),
+    answer: str,
+    detail: str,
+    about: Mapping[str, object],
+    checks: Sequence[Check],
+    notes: Sequence[str],
     details: dict[str, Any],
-    shown: Sequence[Shown] = (),
-    curves: Mapping[str, Any] | None = None,
+    exhibits: Sequence[Exhibit],
+    main_table: Rows | None = None,
     verdict: str | None = None,
-    reading: str,
 ) -> Result:
-    """Build a result. A failed check overrides the verdict, opens the reading and joins the warnings."""
-    failed = [check for check in checks if check.passed is False]
-    if failed:
-        names = " and ".join(check.name.lower() for check in failed)
-        reading = f"Do not rely on this estimate: it fails the check of {names}. {reading}"
+    """Build a result. A failed check overrides the verdict and becomes the answer."""
+    if names := " and ".join(check.name.lower() for check in failed(checks)):
+        detail = f"Taken at face value: {answer} {detail}"
+        answer, verdict = f"Do not rely on this estimate: it fails the check of {names}.", "unreliable"
     return Result(
         **vars(found),
         method=method,
         title=title,
-        verdict="unreliable" if failed else verdict or direction(found),
-        reading=reading,
+        verdict=verdict or direction(found),
+        answer=answer,
+        detail=detail.strip(),
         checks=list(checks),
-        warnings=[*(check.text for check in failed), *notes],
+        notes=list(dict.fromkeys(notes)),
         details=details,
-        _shown=[table for table in shown if table.rows],
-        _curves=curves or {},
+        about=about,
+        exhibits=exhibits,
+        main_table=main_table or [],
     )
 
 
-def direction(found: Estimate, p_value: float | None = None) -> str:
-    """Which way the evidence points, judged by `p_value` where a correction has replaced the estimate's."""
-    if not (found.p_value if p_value is None else p_value) < ALPHA or found.low <= 0 <= found.high:
-        return "inconclusive"
-    return "positive" if found.low > 0 else "negative"
+def failed(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.passed is False]
 
 
-def describe(found: Estimate, subject: str, p_value: float | None = None) -> str:
-    """Two plain sentences about an estimate of `subject`."""
-    if math.isnan(found.p_value):
-        return f"{subject} is {number(found.effect)}, with no interval."
-    meaning = {
-        "positive": "That is a rise beyond chance.",
-        "negative": "That is a fall beyond chance.",
-        "inconclusive": "The data cannot tell that from no effect, which does not show that there is none.",
-    }[direction(found, p_value)]
-    p = p_text(found.p_value) if p_value in (None, found.p_value) else f"corrected {p_text(p_value or 0)}"
-    return f"{subject} is {number(found.effect)} (95% interval {found.interval}, {p}). {meaning}"
+def describe(found: Estimate, cause: str, outcome: str, p_value: float | None = None) -> str:
+    """The answer in a sentence. `p_value` is the one corrected for other comparisons, if there are any."""
+    size = number(found.effect)
+    if not math.isfinite(found.high - found.low):
+        return f"The effect of {cause} on {outcome} is {size}, with too little data for an interval."
+    evidence = f"95% interval {found.interval}, {p_text(found.p_value)}"
+    if (way := direction(found, p_value)) != "inconclusive":
+        change = f"{'raised' if way == 'positive' else 'lowered'} {outcome} by {number(abs(found.effect))}"
+        return f"{cause[0].upper()}{cause[1:]} {change} ({evidence})."
+    if direction(found) != "inconclusive":
+        evidence = f"alone, {evidence}; corrected for the other comparisons, {p_text(p_value or 0)}"
+    return f"The data cannot tell whether {cause} changed {outcome}: the estimate is {size} ({evidence})."
 
 
-def _shown(key: str, value: Any) -> Any:
-    style = "+.1%" if key == "lift" else ".2g" if key.startswith("p_") else None
-    return format(value, style) if style and math.isfinite(value) else value
+def rows_used(origin: str, rows: int, used: int) -> str:
+    """The line that says which data was analysed."""
+    return f"{origin}, {used:,} of {rows:,} rows" if used < rows else f"{origin}, {rows:,} rows"
 
 
-def _wrap(text: str) -> str:
-    return textwrap.fill(cell(text), 100, break_on_hyphens=False)
-
-
-def _plain(value: Any) -> Any:
-    """Python's own types throughout, with None for numbers that JSON cannot hold."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    value = value.item() if hasattr(value, "item") else value
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _cell(name: str, value: Any) -> Any:
+    if not isinstance(value, float) or not math.isfinite(value):
+        return value
+    if name.startswith("p_"):
+        return "< 0.0001" if value < 1e-4 else f"{value:.2g}"
+    return f"{value:+.1%}" if name == "lift" else f"{value:.1%}" if name.endswith("share") else value

@@ -11,9 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from offerpilot.impact.common.columns import require
+from offerpilot.impact.common.few_events import effective_units
 
 NEIGHBOURS = 3
 MIN_VALUES = 4
+TIE = 1.5e-8  # Relative distances this close are equal.
+NUDGE = 1 + 1e-8  # Takes a bandwidth just past a value, so that the value has weight.
+NORMAL_IQR = 1.349
+HEAPED, HEAPED_VALUES = 0.8, 10  # Under this share of distinct values, a pilot fit must span that many.
+REGULARISATION = 3  # Imbens and Kalyanaraman's (2012) multiple of the variance of the estimated bias.
+NOISELESS = 1e-20
 # Each kernel, and the constant of its rule-of-thumb bandwidth.
 KERNELS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], float]] = {
     "triangular": (lambda u: 1 - u, 2.576),
@@ -63,7 +70,7 @@ class Side:
         for _ in range(NEIGHBOURS):
             short = count <= min(NEIGHBOURS, rows - 1)
             below, above = at[1:-1] - at[left], at[right] - at[1:-1]
-            slack = 1.5e-8 * np.minimum(below, above)
+            slack = TIE * np.minimum(below, above)
             for edge, step, near, far in ((left, -1, below, above), (right, 1, above, below)):
                 grows = short & (near <= far + slack)
                 count += grows * counts[edge]
@@ -87,9 +94,12 @@ class Limit:
     values: np.ndarray
     covariances: np.ndarray
     slope: float
+    scores: np.ndarray  # Each row's share of the bias-corrected errors.
+    units: float  # The equally weighted rows that those are worth.
 
 
 def limit(side: Side, h: float, b: float) -> Limit:
+    """A line within `h`, corrected by a parabola within `b`. Assumes a smooth mean and independent rows."""
     line, curve = side.smoother(1, h), side.smoother(2, b)
     near, rows = line.shape[1], side.inside(max(h, b))
     weights = np.zeros((2, rows))
@@ -97,7 +107,13 @@ def limit(side: Side, h: float, b: float) -> Limit:
     weights[1, : curve.shape[1]] -= line[0] @ (side.distance[:near] / b) ** 2 * curve[2]
     scores = weights[:, None, :] * side.residuals(rows)
     slope = line[1] @ side.y[0, :near] / h
-    return Limit(weights @ side.y[:, :rows].T, scores @ scores.swapaxes(1, 2), slope)
+    return Limit(
+        weights @ side.y[:, :rows].T,
+        scores @ scores.swapaxes(1, 2),
+        slope,
+        scores[1],
+        effective_units(weights[1]),
+    )
 
 
 def ratio_gradient(values: np.ndarray) -> np.ndarray:
@@ -110,11 +126,11 @@ def bandwidths(below: Side, above: Side) -> tuple[float, float]:
     sides = (below, above)
     x = np.concatenate([-below.distance[::-1], above.distance])
     quartiles = np.quantile(x, [0.25, 0.75], method="averaged_inverted_cdf")
-    spread = min(x.std(ddof=1), (quartiles[1] - quartiles[0]) / 1.349 or math.inf)
+    spread = min(x.std(ddof=1), (quartiles[1] - quartiles[0]) / NORMAL_IQR or math.inf)
     widest = max(side.distance[-1] for side in sides)
     # Repeated values carry no new information about the shape, and a fit needs enough distinct ones.
-    heaped = any(len(side.values) <= 0.8 * len(side.distance) for side in sides)
-    least = max(side.values[:10][-1] for side in sides) * (1 + 1e-8) if heaped else 0
+    heaped = any(len(side.values) <= HEAPED * len(side.distance) for side in sides)
+    least = max(side.values[:HEAPED_VALUES][-1] for side in sides) * NUDGE if heaped else 0
     pilot = KERNELS[below.kernel][1] * spread * sum(len(side.values) for side in sides) ** -0.2
     pilot = max(min(pilot, widest), least)
     residuals = [side.residuals(side.smoother(1, pilot).shape[1]) for side in sides]
@@ -131,13 +147,13 @@ def bandwidths(below: Side, above: Side) -> tuple[float, float]:
             rows = len(next_term)
             bias += sign ** (derivative + 1) * next_term @ (mix @ side.y[:, :rows])
             if regularise:
-                penalty += 3 * np.sum((next_term * (mix @ side.residuals(rows))) ** 2)
+                penalty += REGULARISATION * np.sum((next_term * (mix @ side.residuals(rows))) ** 2)
         curvature = 2 * (order + 1 - derivative) * (bias**2 + penalty)
-        if not variance > 1e-20 * curvature * pilot ** (2 * order + 3) or not curvature:
+        if not variance > NOISELESS * curvature * pilot ** (2 * order + 3) or not curvature:
             return pilot  # Data without noise leaves no trade-off to make.
         return min((variance / curvature) ** (1 / (2 * order + 3)), widest)
 
-    d = max(optimal(3, 3, [side.distance[-1] * (1 + 1e-8) for side in sides], False), least)
+    d = max(optimal(3, 3, [side.distance[-1] * NUDGE for side in sides], False), least)
     narrowest = max(side.values[MIN_VALUES] for side in sides)
     b = max(optimal(2, 2, [d, d], True), narrowest)
     return max(optimal(1, 0, [b, b], True), narrowest), b

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from offerpilot.impact.common.arguments import analysis
 from offerpilot.impact.common.columns import (
     complete_rows,
     dropped_notes,
@@ -13,11 +15,13 @@ from offerpilot.impact.common.columns import (
     one_of,
     read_with_covariates,
     require,
+    require_complete,
     treated_levels,
 )
-from offerpilot.impact.common.inference import ALPHA, Estimate, estimate, p_text
-from offerpilot.impact.common.result import Check, Result, Shown, conclude, describe
-from offerpilot.impact.common.threads import one_blas_thread
+from offerpilot.impact.common.few_events import Noise, scarce
+from offerpilot.impact.common.inference import ALPHA, Difference, Estimate, estimate, p_text, within_range
+from offerpilot.impact.common.result import Exhibit, Result, conclude, describe, rows_used
+from offerpilot.impact.discontinuity import plots
 from offerpilot.impact.discontinuity.density import DensityTest, density_test
 from offerpilot.impact.discontinuity.local_polynomial import (
     KERNELS,
@@ -28,14 +32,16 @@ from offerpilot.impact.discontinuity.local_polynomial import (
     ratio_gradient,
 )
 from offerpilot.progress import progress
+from offerpilot.reports import Check
 from offerpilot.tables import Source, open_table
 from offerpilot.text import number
 
 FEW_VALUES = 10
+ROUNDING = 1e-9
 STRONG_FIRST_STAGE = 10  # The usual bar for its F statistic.
 
 
-@one_blas_thread
+@analysis
 def rd(
     source: Source,
     *,
@@ -52,21 +58,29 @@ def rd(
 
     `treatment` names who took it up, which makes the design fuzzy. `effect` and `se` are the local
     linear fit's; the interval and p-value are the bias-corrected ones, which keep their level.
+    Assumes that nothing else changes at the cutoff, and that nobody can choose their side of it.
     """
     one_of("treated_side", treated_side, ("above", "below"))
     one_of("kernel", kernel, KERNELS)
     require(math.isfinite(cutoff), "the cutoff must be a finite number")
     require(bandwidth is None or 0 < bandwidth < math.inf, "the bandwidth must be a positive number")
+    table = open_table(source)
     columns, _ = read_with_covariates(
-        open_table(source), (), (), [running, outcome], [treatment] if treatment else [], control
+        table, (), (), [running, outcome], [treatment] if treatment else [], control
     )
-    keep, lost = complete_rows({**columns.numbers, **columns.labels})
+    needed: dict[str, Any] = {**columns.numbers, **columns.labels}
+    keep, lost = complete_rows(needed)
     notes = dropped_notes(lost, columns.rows)
     x, y = columns.numbers[running] - cutoff, [columns.numbers[outcome]]
     if treatment:
         taken = columns.labels[treatment]
         y.append(indicator(taken, treated_levels(taken.levels, treatment, control)))
     closed = treated_side == "above"
+    if lost:
+        above = x >= 0 if closed else x > 0
+        require_complete(
+            needed, keep, {"rows above the cutoff": above, "rows below the cutoff": ~above & np.isfinite(x)}
+        )
     if not closed and (level := np.count_nonzero(x == 0)):
         notes.append(
             f"{level:,} rows exactly at the cutoff count as treated; lower the cutoff if they were not."
@@ -83,6 +97,8 @@ def rd(
         require(
             gap < h / 2, f"too few distinct values near the cutoff: on one side, none within {number(gap)}"
         )
+        near = np.concatenate([side.y[0, : side.inside(h)] for side in sides])
+        require(np.ptp(near), f"{outcome!r} has the same value on every row within {number(h)} of the cutoff")
         # Sorting shows in who is there, whether or not their outcome is known.
         everyone = x[np.isfinite(x)]
         test = density_test(
@@ -92,15 +108,16 @@ def rd(
     untreated, treated = limits if closed else limits[::-1]
     checks, details = [_density_check(test)], {}
     if treatment:
-        stages = _jump(untreated, treated, [1])
+        stages = [within_range(stage, y[1]) for stage in _jump(untreated, treated, [1], False)]
         require(
-            abs(stages[0].effect) > max(2 * stages[0].se, 1e-9),
+            abs(stages[0].effect) > max(2 * stages[0].se, ROUNDING),
             f"the share with {treatment!r} does not jump at the cutoff ({stages[0].effect:+.3f}), "
             "so the cutoff reveals nothing",
         )
         checks.append(_first_stage_check(stages[0], treated_side))
         details["first_stage"] = {"conventional": vars(stages[0]), "bias_corrected": vars(stages[1])}
-    conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0])
+    conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0], scarce(near))
+    conventional, corrected = within_range(conventional, near), within_range(corrected, near)
     if (fewest := min(side.inside(h, side.values) for side in sides)) < FEW_VALUES:
         notes.append(
             f"Only {fewest} distinct values lie within the bandwidth on one side, so the fit is rough."
@@ -108,18 +125,24 @@ def rd(
     found = replace(corrected, effect=conventional.effect, se=conventional.se)
     fits: dict[str, Any] = {"conventional": vars(conventional), "bias_corrected": vars(corrected)}
     inside = [side.inside(h) for side in sides]
-    subject = f"The effect on {outcome} at the cutoff" + ", for those it moves into treatment," * bool(
-        treatment
-    )
     return conclude(
         "rd",
         f"{'Fuzzy' if treatment else 'Sharp'} regression discontinuity at {running} = {number(cutoff)}",
         found,
+        answer=describe(found, "the treatment" if treatment else "crossing the cutoff", outcome),
+        detail="That holds at the cutoff"
+        + ", for those whom it moves into treatment" * bool(treatment)
+        + f". The interval is built around the bias-corrected estimate, {number(corrected.effect)}.",
+        about={
+            "Data": rows_used(table.origin, columns.rows, columns.rows - sum(lost.values())),
+            "Near the cutoff": f"{inside[0]:,} rows below and {inside[1]:,} above, within {number(h)}",
+        },
         checks=checks,
         notes=notes,
         details={
             **fits,
             **details,
+            "outcome": outcome,
             "bandwidth": h,
             "bias_bandwidth": b,
             "rows_below": inside[0],
@@ -128,15 +151,13 @@ def rd(
             "rows": columns.rows,
             "dropped_rows": sum(lost.values()),
         },
-        shown=[
-            Shown(
-                f"Within {number(h)} of the cutoff: {inside[0]:,} rows below and {inside[1]:,} above",
-                [{"estimate": name.replace("_", "-"), **fit} for name, fit in fits.items()],
-            )
+        exhibits=[
+            Exhibit(
+                "Binned means, and the fit within the bandwidth",
+                figure=partial(plots.jump, sides, limits, h, cutoff, running, outcome),
+            ),
+            Exhibit("Rows near the cutoff", figure=partial(plots.density, sides, h, cutoff, running)),
         ],
-        curves={"sides": sides, "limits": limits, "cutoff": cutoff, "running": running, "outcome": outcome},
-        reading=f"{describe(found, subject)} "
-        f"The interval is centred on the bias-corrected estimate, {number(corrected.effect)}.",
     )
 
 
@@ -167,14 +188,16 @@ def _choose(sides: tuple[Side, Side]) -> tuple[float, float]:
     return bandwidths(*(replace(side, y=side.y[:1]) for side in sides))
 
 
-def _jump(untreated: Limit, treated: Limit, rows: list[int]) -> tuple[Estimate, Estimate]:
+def _jump(untreated: Limit, treated: Limit, rows: list[int], rare: bool) -> tuple[Estimate, Estimate]:
     """The conventional and the bias-corrected jump in one row of `y`, or ratio of the jumps in two."""
     fitted, corrected = (treated.values - untreated.values)[:, rows]
     covariances = (treated.covariances + untreated.covariances)[:, rows][:, :, rows]
     gradient = ratio_gradient(fitted)
     effect = fitted[0] * gradient[0]
     errors = np.sqrt(np.maximum(covariances @ gradient @ gradient, 0))
-    return estimate(effect, errors[0]), estimate(effect + gradient @ (corrected - fitted), errors[1])
+    zero, one = (Noise.of(gradient @ side.scores[rows], side.units) for side in (untreated, treated))
+    robust = Difference(effect + gradient @ (corrected - fitted), errors[1], arms=(zero, one), scarce=rare)
+    return estimate(effect, errors[0]), robust.estimate()
 
 
 def _density_check(test: DensityTest | None) -> Check:

@@ -1,41 +1,51 @@
 """Randomised experiments, analysed by the arm that each row was assigned to."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from offerpilot.errors import InputError
-from offerpilot.impact.common.columns import (
-    Names,
-    as_names,
-    complete_rows,
-    dropped_notes,
-    has_gaps,
-    present,
-    read_with_covariates,
-    require,
-)
-from offerpilot.impact.common.design import Covariates, design_matrix
-from offerpilot.impact.common.inference import holm
-from offerpilot.impact.common.result import Check, Result, Rows, Shown, conclude, describe, direction
-from offerpilot.impact.common.threads import one_blas_thread
+from offerpilot.impact.common import subgroups
+from offerpilot.impact.common.arguments import Names, analysis, as_names
+from offerpilot.impact.common.columns import read_with_covariates, require
+from offerpilot.impact.common.inference import FEW_UNITS, Estimate, direction, holm
+from offerpilot.impact.common.plots import MAX_LINES, forest
+from offerpilot.impact.common.result import Exhibit, Result, Rows, conclude, describe, failed, rows_used
 from offerpilot.impact.experiments.assignment import Assignment, assignment
 from offerpilot.impact.experiments.comparisons import (
     ALWAYS_VALID,
     PLANNED_SIZE,
+    check_planned_size,
     comparison,
+    group_effect,
+    interval,
     lift_text,
 )
-from offerpilot.impact.experiments.contrast import FEW, Contrast, Measures, contrast
+from offerpilot.impact.experiments.contrast import Contrast, contrast
+from offerpilot.impact.experiments.metrics import Metric, adjusters, unreadable
 from offerpilot.impact.experiments.switchback import carry_over
-from offerpilot.progress import progress
+from offerpilot.reports import Check
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
 
-@one_blas_thread
+@dataclass(frozen=True)
+class Comparison:
+    """One arm against the control, on one metric."""
+
+    arm: str
+    metric: Metric
+    rows: tuple[np.ndarray, np.ndarray]
+    contrast: Contrast
+    estimate: Estimate
+    notes: list[str]
+    attrition: Check | None
+
+
+@analysis
 def ab(
     source: Source,
     *,
@@ -47,164 +57,235 @@ def ab(
     cluster: str | None = None,
     strata: Names = (),
     winsorize: float | None = None,
-    split: Mapping[Any, float] | None = None,
+    split: Mapping[Any, float] | str | None = None,
     switchback: str | None = None,
     washout: int = 0,
     sequential: bool = False,
     planned_size: int = PLANNED_SIZE,
     time_format: str | None = None,
+    by: str | None = None,
 ) -> Result:
     """Compare every arm of `group` with `control` on each outcome. The first comparison is the headline.
+
+    Assumes that rows (or each `cluster`) were randomised, that one's arm does not affect another, and
+    that `covariates` and `by` were fixed before the test.
 
     An outcome written `revenue/quantity` is a ratio of sums. `winsorize` is the quantile to cap at.
     `split` gives the planned share of each arm, equal by default. `switchback` names the period
     column, and `washout` the periods to drop after each switch. `sequential` makes the intervals
     valid however often they are looked at; they are tightest near `planned_size` rows.
     """
-    table = open_table(source)
-    metrics = {name: [name] if table.has(name) else name.split("/", 1) for name in as_names(outcome)}
-    require(metrics, "name at least one outcome")
-    labels = [group, *filter(None, (cluster, switchback)), *as_names(strata)]
-    measured = [name for parts in metrics.values() for name in parts]
-    columns, known = read_with_covariates(
-        table, as_names(covariates), as_names(categorical), measured, labels, control
+    check_planned_size(planned_size)
+    require(
+        winsorize is None or 0.5 < winsorize < 1,
+        f"winsorize is a quantile between 0.5 and 1, such as 0.999, not {winsorize}",
     )
-    design = assignment(columns, group, control, cluster, as_names(strata), switchback, washout, time_format)
+    table = open_table(source)
+    outcome, covariates, categorical, strata = (
+        as_names(names, table.has) for names in (outcome, covariates, categorical, strata)
+    )
+    require(outcome, "name at least one outcome")
+    metrics = {name: [name] if table.has(name) else name.split("/", 1) for name in outcome}
+    measured = {table.column(part).name for parts in metrics.values() for part in parts}
+    require(
+        not by or table.column(by).name not in {*measured, table.column(group).name},
+        f"cannot group by {by!r}: the groups must be fixed before the test",
+    )
+    labels = [group, *filter(None, (cluster, switchback, by)), *strata]
+
+    def read(names: Names) -> Any:
+        numbers = [part for name in names for part in metrics[name]]
+        return read_with_covariates(table, covariates, categorical, numbers, labels, control)
+
+    skipped: dict[str, str] = {}
+    try:
+        columns, known = read(outcome)
+    except InputError:
+        if len(causes := unreadable(table, metrics)) in (0, len(metrics)):
+            raise
+        outcome = [name for name in outcome if name not in causes]
+        skipped = {f"the arms on {name!r}": cause for name, cause in causes.items()}
+        columns, known = read(outcome)
+    design = assignment(columns, group, control, cluster, strata, switchback, washout, time_format)
     split_check, split_details = design.check_split(split, group)
-    checks, notes, base = [split_check], list(design.notes), design.names[design.control]
-    x = _adjusters({name: column[design.keep] for name, column in known.items()}, len(design.arms), notes)
+    notes, looks = list(design.notes), planned_size if sequential else None
+    x = adjusters({name: column[design.keep] for name, column in known.items()}, len(design.arms), notes)
 
-    rows: Rows = []
-    estimates, analysed = [], columns.rows
-    with progress("Comparing arms", len(metrics)) as bar:
-        for metric, parts in metrics.items():
-            values = {name: columns.numbers[name][design.keep] for name in parts}
-            usable, missing = complete_rows(values)
-            remarks = dropped_notes(missing, len(design.arms))
-            measures = Measures(
-                values[parts[0]], values[parts[1]] if parts[1:] else None, x, design.strata, design.clusters
+    found: list[Comparison] = []
+    for name in outcome:
+        try:
+            metric = Metric.of(
+                name, [(part, columns.numbers[part]) for part in metrics[name]], design, x, winsorize
             )
-            if winsorize is not None:
-                measures = _capped(measures, usable, winsorize, metric, remarks)
-            members = (
-                design.members if isinstance(usable, slice) else [arm[usable[arm]] for arm in design.members]
-            )
-            analysed = min(analysed, sum(map(len, members)))
-            if design.earlier is not None and not rows:
-                checks.append(_carry_over(measures, design, np.concatenate(members)))
-            for name, treated in zip(design.names, members, strict=True):
-                if name != base:
-                    found, cautions = _compare(measures, members[design.control], treated, name, metric)
-                    headline, row = comparison(found, planned_size if sequential else None)
-                    rows.append({"arm": name, "outcome": metric, **row, "warnings": [*remarks, *cautions]})
-                    estimates.append(headline)
-            bar.update(1)
+        except InputError as error:
+            skipped[f"the arms on {name!r}"] = str(error)
+            continue
+        for arm in (arm for arm in range(len(design.names)) if arm != design.control):
+            try:
+                found.append(_compare(metric, design, arm, looks))
+            except InputError as error:
+                skipped[f"{design.names[arm]!r} with the control on {name!r}"] = str(error)
+    if not found:
+        raise InputError("cannot compare {}: {}".format(*next(iter(skipped.items()))))
 
-    failures = [check.text for check in checks if check.passed is False]
-    own_notes = [note for row in rows for note in row["warnings"]]
-    for row, each, p_value in zip(rows, estimates, holm([row["p_value"] for row in rows]), strict=True):
-        row["p_holm"], row["verdict"] = p_value, "unreliable" if failures else direction(each, p_value)
-        row["warnings"] = [*failures, *notes, *row["warnings"]]
-    first = rows[0]
-    reading = describe(estimates[0], f"The effect of {first['arm']} on {first['outcome']}", first["p_holm"])
-    reading += lift_text(first)
-    if len(rows) > 1:
-        clear = sum(
-            direction(each, row["p_holm"]) != "inconclusive"
-            for row, each in zip(rows, estimates, strict=True)
-        )
-        reading += f" Of the {len(rows)} comparisons, {clear} stand after Holm's correction."
-    if sequential:
-        reading += f" {ALWAYS_VALID}"
-    shown = ("arm", "outcome", "control_mean", "effect", "low", "high", "lift", "p_value", "p_holm")
+    checks = [split_check, *([_carry_over(found[0].metric, design)] if switchback else [])]
+    rows = _rows(found, checks, notes)
+    checks += filter(None, [found[0].attrition])
+    notes += [f"Cannot compare {what}: {cause}." for what, cause in skipped.items()]
+    notes += [note for each in found for note in each.notes]
+    notes += [each.attrition.text for each in found[1:] if each.attrition]
+    first, base = rows[0], design.names[design.control]
+    used = _rows_behind(found)
+    detail, exhibits = _detail(rows, len(skipped), sequential), _exhibits(rows, base)
+    details = {
+        "comparisons": rows,
+        "sample_ratio": split_details,
+        "rows": columns.rows,
+        "dropped_rows": columns.rows - used,
+    }
+    if by:
+        groups = subgroups.subgroups(columns.labels[by][design.keep], by)
+        details["by"], text, tables = _by_group(found, rows, groups, by, looks, notes)
+        detail, exhibits = f"{detail}\n\n{text}", exhibits + tables
     return conclude(
         "ab",
         f"A/B test against {base}",
-        estimates[0],
+        found[0].estimate,
+        answer=describe(found[0].estimate, f"the arm {first['arm']}", first["outcome"], first["p_holm"]),
+        detail=detail,
+        about={"Data": rows_used(table.origin, columns.rows, used), "Method": _method(found[0], sequential)},
         checks=checks,
-        notes=list(dict.fromkeys([*notes, *own_notes])),
-        details={
-            "comparisons": rows,
-            "sample_ratio": split_details,
-            "rows": columns.rows,
-            "dropped_rows": columns.rows - analysed,
-        },
-        shown=[Shown("Comparisons", rows, shown[:-1] if len(rows) == 1 else shown)],
+        notes=notes,
+        details=details,
+        exhibits=exhibits,
+        main_table=rows,
         verdict=first["verdict"],
-        reading=reading,
     )
 
 
-def _compare(
-    measures: Measures, control: np.ndarray, treated: np.ndarray, arm: str, metric: str
-) -> tuple[Contrast, list[str]]:
-    """One comparison, and what to beware of in it."""
-    try:
-        found = contrast(measures, control, treated)
-        require(found.se() or found.effect or measures.per is not None, "it has the same value on every row")
-    except InputError as error:
-        raise InputError(f"cannot compare {arm!r} with the control on {metric!r}: {error}") from None
-    cautions = []
-    if left := len(control) + len(treated) - sum(found.sizes):
-        cautions.append(f"Dropped {left:,} rows in strata that lack {arm!r} or the control.")
-    # The first rows nearly always settle it, which saves a pass over the rest.
-    events = min(
-        count
-        if (count := np.count_nonzero(measures.y[rows[:10_000]])) >= FEW
-        else np.count_nonzero(measures.y[rows])
-        for rows in (control, treated)
-    )
-    if min(found.units) < FEW:
+def _compare(metric: Metric, design: Assignment, arm: int, planned_size: int | None) -> Comparison:
+    for each in (design.control, arm):
+        metric.require_rows(design, each)
+    measures, name, notes = metric.measures, design.names[arm], list(metric.notes)
+    rows = metric.members[design.control], metric.members[arm]
+    found = contrast(measures, *rows)
+    require(found.se or found.effect or measures.per is not None, "it has the same value on every row")
+    if left := sum(map(len, rows)) - sum(found.sizes):
+        notes.append(f"Dropped {left:,} rows in strata that lack {name!r} or the control.")
+    if min(found.units) < FEW_UNITS:
         unit = "rows" if measures.clusters is None else "clusters"
-        cautions.append(f"An arm has only {min(found.units)} {unit}, so the interval is rough.")
-    elif events < FEW:
-        cautions.append(f"An arm has only {events} non-zero values of {metric!r}, so the interval is rough.")
-    return found, cautions
+        notes.append(f"An arm has only {min(found.units)} {unit}, so the interval is rough.")
+    estimate = interval(found, planned_size, measures)
+    return Comparison(name, metric, rows, found, estimate, notes, metric.attrition(design, arm))
 
 
-def _carry_over(measures: Measures, design: Assignment, rows: np.ndarray) -> Check:
+def _rows(found: list[Comparison], checks: list[Check], notes: list[str]) -> Rows:
+    rows = []
+    for each, p_holm in zip(found, holm([each.estimate.p_value for each in found]), strict=True):
+        failures = [check.text for check in failed([*checks, *filter(None, [each.attrition])])]
+        rows.append(
+            {
+                "arm": each.arm,
+                "outcome": each.metric.name,
+                **comparison(each.contrast, each.estimate),
+                "p_holm": p_holm,
+                "verdict": "unreliable" if failures else direction(each.estimate, p_holm),
+                "warnings": [*failures, *notes, *each.notes],
+            }
+        )
+    return rows
+
+
+def _rows_behind(found: list[Comparison]) -> int:
+    """The rows behind the headline's metric, over all the arms that were compared on it."""
+    sizes = [each.contrast.sizes for each in found if each.metric is found[0].metric]
+    return max(control for control, _ in sizes) + sum(treated for _, treated in sizes)
+
+
+def _detail(rows: Rows, skipped: int, sequential: bool) -> str:
+    first = rows[0]
+    text = (
+        f"It averaged {number(first['treated_mean'])}, "
+        f"against {number(first['control_mean'])} in the control."
+    )
+    text += lift_text(first)
+    if len(rows) > 1:
+        clear = sum(row["verdict"] in ("positive", "negative") for row in rows)
+        text += f" Of the {len(rows)} comparisons, {clear} stand{'s' * (clear == 1)} after Holm's correction."
+    if skipped:
+        text += f" {skipped} could not be made: see the notes."
+    return text + f" {ALWAYS_VALID}" * sequential
+
+
+def _method(found: Comparison, sequential: bool) -> str:
+    measures = found.metric.measures
+    name = "Fisher's exact test" if found.contrast.exact else "Welch's test"
+    if measures.x is not None or measures.strata is not None or measures.clusters is not None:
+        name = "Adjusted difference in means" + ", with clustered errors" * (measures.clusters is not None)
+    return (
+        name + ", widened for few events" * found.contrast.difference.widened + ", always valid" * sequential
+    )
+
+
+def _exhibits(rows: Rows, base: str) -> list[Exhibit]:
+    columns = [
+        "arm",
+        "outcome",
+        "control_mean",
+        "effect",
+        "low",
+        "high",
+        "lift",
+        "p_value",
+        *["p_holm"] * (len(rows) > 1),
+        "verdict",
+    ]
+    exhibits = [Exhibit("Comparisons", rows, columns, keys=2)]
+    for outcome in list(dict.fromkeys(row["outcome"] for row in rows))[:MAX_LINES]:
+        own = [row for row in rows if row["outcome"] == outcome]
+        figure = partial(
+            forest, own, [row["arm"] for row in own], "arm", f"difference in {outcome} from {base}"
+        )
+        exhibits.append(Exhibit(f"Effect on {outcome}", figure=figure))
+    return exhibits
+
+
+def _carry_over(metric: Metric, design: Assignment) -> Check:
     assert design.earlier is not None
+    rows = np.concatenate(metric.members)
     rows = rows[design.earlier[rows] >= 0]
     was_treated = design.earlier[rows] != design.control
     present_arm = (design.arms != design.control)[None].astype(float)
-    return carry_over(replace(measures, x=present_arm, strata=None), rows[~was_treated], rows[was_treated])
-
-
-def _adjusters(covariates: Covariates, rows: int, notes: list[str]) -> np.ndarray | None:
-    """The covariates as a matrix. A gap is filled, since dropping its row would undo the randomisation."""
-    filled = dict(covariates)
-    for name, column in covariates.items():
-        if has_gaps(column):
-            known = present(column)
-            require(known.any(), f"covariate {name!r} has no values")
-            if not isinstance(column, Labels):
-                filled[name] = np.where(known, column, column[known].mean())
-            treatment = "a level of their own" if isinstance(column, Labels) else "its mean"
-            notes.append(f"Kept {rows - known.sum():,} rows with no {name!r}, giving them {treatment}.")
-    if len(filled) == 1 and isinstance(only := next(iter(filled.values())), np.ndarray):
-        return only[None]
-    return design_matrix(filled, rows)[1:] if filled else None
-
-
-def _capped(
-    rows: Measures, usable: np.ndarray | slice, quantile: float, metric: str, notes: list[str]
-) -> Measures:
-    require(0.5 < quantile < 1, f"winsorize is a quantile between 0.5 and 1, such as 0.999, not {quantile}")
-    y = rows.y[usable]
-    cap, floor = np.quantile(y, quantile), y.min()
-    above = np.count_nonzero(y > cap)
-    share = np.count_nonzero(y > floor) / len(y)
-    require(
-        cap > floor and (not above or 2 * above < share * len(y)),
-        f"capping {metric!r} at its {quantile:g} quantile, {number(cap)}, would erase the metric: only "
-        f"{share:.2%} of rows are above {number(floor)}. Use {1 - share / 10:.6g} or more, or no cap",
+    return carry_over(
+        replace(metric.measures, x=present_arm, strata=None), rows[~was_treated], rows[was_treated]
     )
-    notes.append(
-        f"Capped {above:,} values of {metric!r} at {number(cap)}; the effect is on the capped metric."
-    )
-    if rows.per is None:
-        return replace(rows, y=np.minimum(rows.y, cap))
-    # Both sides shrink together, so that a capped row keeps its own ratio.
-    over = (rows.y > cap) & np.isfinite(rows.y)
-    scale = np.divide(cap, rows.y, out=np.ones(len(over)), where=over)
-    return replace(rows, y=rows.y * scale, per=rows.per * scale)
+
+
+def _by_group(
+    found: list[Comparison],
+    rows: Rows,
+    groups: Labels,
+    field: str,
+    planned_size: int | None,
+    notes: list[str],
+) -> tuple[dict[str, Any], str, list[Exhibit]]:
+    """Every comparison within each group, corrected for them all. The sentence is on the headline's."""
+
+    def measure(each: Comparison, name: str, inside: np.ndarray) -> subgroups.GroupEffect:
+        within = contrast(each.metric.measures, *(arm[inside[arm]] for arm in each.rows))
+        require(within.se or within.effect, f"{each.metric.name!r} has the same value on every row")
+        return group_effect(name, within, planned_size, each.metric.measures)
+
+    effects = [subgroups.each_group(groups, field, partial(measure, each), notes) for each in found]
+    table: Rows = []
+    tests, texts, exhibits = [], [], []
+    for row, own in zip(rows, effects, strict=True):
+        key = {"arm": row["arm"], "outcome": row["outcome"]}
+        lines = subgroups.group_rows(own, sum(map(len, effects)), row["verdict"] != "unreliable")
+        p_value, pair = subgroups.differ(own)
+        tests.append({**key, "p_value": min(p_value * len(rows), 1.0)})
+        texts.append(subgroups.difference_text(field, tests[-1]["p_value"], pair))
+        table += [{**key, **line} for line in lines]
+        exhibits.append(subgroups.group_exhibit(field, lines, f"{row['outcome']} ({row['arm']})", texts[-1]))
+    summary = {"field": field, "p_value": tests[0]["p_value"], "groups": table, "tests": tests}
+    return summary, texts[0], exhibits[:MAX_LINES]

@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from offerpilot.impact.common.columns import complete_rows, dropped_notes, find_level, listing, require
+from offerpilot.impact.common.arguments import as_number
+from offerpilot.impact.common.columns import (
+    complete_rows,
+    dropped_notes,
+    find_level,
+    listing,
+    renumber,
+    require,
+    require_complete,
+)
 from offerpilot.impact.common.periods import order_periods
-from offerpilot.impact.common.result import Check
 from offerpilot.impact.experiments.comparisons import sample_ratio, sample_ratio_check
 from offerpilot.impact.experiments.switchback import blocks
+from offerpilot.reports import Check
 from offerpilot.tables import Columns, Labels
 
 MAX_ARMS = 100
@@ -34,21 +43,35 @@ class Assignment:
     earlier: np.ndarray | None
     notes: list[str]
 
-    def check_split(self, split: Mapping[Any, float] | None, group: str) -> tuple[Check, dict[str, Any]]:
-        shares = np.zeros(len(self.names)) if split else np.ones(len(self.names))
-        for arm, share in (split or {}).items():
-            shares[find_level(self.names, arm, group)] = share
+    def check_split(
+        self, split: Mapping[Any, float] | str | None, group: str
+    ) -> tuple[Check, dict[str, Any]]:
+        """An arm of one stray unit, such as a tester's row, is no part of the split unless it was planned."""
+        shares = np.zeros(len(self.names)) if split else 1.0 * (self.drawn > 1)
+        for arm, share in _planned(split or {}).items():
+            shares[find_level(self.names, arm, group)] = as_number(f"the share of {arm!r}", share, float)
+        planned = (self.drawn > 1) | (shares != 0)
+        names = [name for name, wanted in zip(self.names, planned, strict=True) if wanted]
+        shares, drawn = shares[planned], self.drawn[planned]
         require(
             ((shares > 0) & np.isfinite(shares)).all(),
-            f"split needs a positive share for each of {listing(self.names)}",
+            f"split needs a positive share for each of {listing(names)}",
         )
-        statistic, p_value = sample_ratio(self.drawn, shares / shares.sum())
+        statistic, p_value = sample_ratio(drawn, shares / shares.sum()) if len(names) > 1 else (0.0, 1.0)
         unit = "rows" if self.clusters is None else "clusters"
-        counts = dict(zip(self.names, self.drawn, strict=True))
+        counts = dict(zip(names, drawn.tolist(), strict=True))
         sizes = [f"{count:,} {unit} ({name})" for name, count in counts.items()]
         advice = "" if split else " If the split was meant to be uneven, give it with --split."
         check = sample_ratio_check(p_value, sizes, "the planned split" if split else "an even split", advice)
         return check, {"chi_square": statistic, "p_value": p_value, unit: counts}
+
+
+def _planned(split: Mapping[Any, float] | str) -> Mapping[Any, Any]:
+    if isinstance(split, Mapping):
+        return split
+    pairs = [pair.rpartition("=") for pair in str(split).split(",") if pair.strip()]
+    require(all(arm for arm, _, _ in pairs), f"write the split like offer=90,holdout=10, not {split!r}")
+    return {arm: share for arm, _, share in pairs}
 
 
 def assignment(
@@ -61,6 +84,7 @@ def assignment(
     washout: int,
     time_format: str | None,
 ) -> Assignment:
+    """The design that the columns describe, without the rows that it cannot place."""
     require(switchback or not washout, "washout needs a switchback column")
     labels = {name: columns.labels[name] for name in filter(None, (group, cluster, switchback, *strata))}
     if switchback:
@@ -73,6 +97,8 @@ def assignment(
     require(len(names) > 1, f"column {group!r} holds only the control, {names[0]!r}")
     require(len(names) <= MAX_ARMS, f"column {group!r} has {len(names):,} arms; the limit is {MAX_ARMS}")
 
+    if lost:
+        require_complete(labels, keep, {"rows of the control": labels[group].codes == base})
     members = [np.flatnonzero(arms == code) for code in range(len(names))]
     clusters = labels[cluster].codes[keep].astype(np.int64) if cluster else None
     earlier = None
@@ -94,5 +120,5 @@ def _crossed(columns: Sequence[Labels]) -> np.ndarray:
     """One code for each combination of the columns' levels."""
     codes = columns[0].codes.astype(np.int64)
     for column in columns[1:]:
-        codes = np.unique(codes * len(column.levels) + column.codes, return_inverse=True)[1]
+        codes = renumber(codes * len(column.levels) + column.codes)[1]
     return codes

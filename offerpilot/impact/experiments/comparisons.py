@@ -1,65 +1,101 @@
-"""Reporting an experiment: lifts, the Holm correction and the sample-ratio check."""
+"""Reporting an experiment: lifts and the sample-ratio check."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import bdtr, chdtrc
 
 from offerpilot.impact.common.columns import require
-from offerpilot.impact.common.inference import Estimate, estimate, p_text
-from offerpilot.impact.common.result import Check
-from offerpilot.impact.experiments.contrast import Contrast
+from offerpilot.impact.common.inference import ALARM, Estimate, p_text, within_range
+from offerpilot.impact.common.subgroups import GroupEffect
+from offerpilot.impact.experiments.contrast import Contrast, Measures
+from offerpilot.reports import Check
 
-ALWAYS_VALID = "These intervals hold however often you look."
+ALWAYS_VALID = "The intervals hold however often you look."
 PLANNED_SIZE = 20_000
-SAMPLE_RATIO_LEVEL = 0.001
+MIN_EXPECTED = 20  # Under this count in a cell, Pearson's test raises false alarms at a strict level.
+MIN_LIFT_EVENTS = 10  # A mean's square over its variance, which is about its number of events.
 
 
-def comparison(found: Contrast, planned_size: int | None = None) -> tuple[Estimate, dict[str, Any]]:
-    """The estimate, and a row that adds the means and the relative lift."""
-    require(planned_size is None or planned_size > 0, "planned_size must be positive")
+def interval(found: Contrast, planned_size: int | None, measures: Measures, tests: int = 1) -> Estimate:
+    """Always valid if a planned size is given, and corrected for a family of `tests`."""
     seen = None if planned_size is None else sum(found.sizes) / planned_size
-    absolute = estimate(found.effect, found.se(), found.df, seen)
-    lifts = [math.nan] * 3
-    if found.control * found.treated > 0:
-        # A ratio's error is nearer normal on the log scale. The sign keeps a rise positive below zero.
-        se = found.se(1 / found.control, 1 / found.treated)
-        log = estimate(math.log(found.treated / found.control), se, found.df, seen)
-        low, lift, high = sorted(
-            np.expm1(np.minimum([log.low, log.effect, log.high], 700)) * np.sign(found.control)
-        )
-        lifts = [lift, low, high]
-    elif found.control:
-        lifts[0] = found.effect / abs(found.control)
-    return absolute, {
+    estimate = found.difference.estimate(seen, tests)
+    return within_range(estimate, measures.y) if measures.per is None else estimate
+
+
+def comparison(found: Contrast, absolute: Estimate) -> dict[str, Any]:
+    """A row of the estimate, the arms' means and the relative lift."""
+    return {
         **vars(absolute),
-        **dict(zip(("lift", "lift_low", "lift_high"), lifts, strict=True)),
+        "lift": found.effect / abs(found.control) if found.control else math.nan,
+        **dict(zip(("lift_low", "lift_high"), _lift_limits(found, absolute), strict=True)),
         "control_mean": found.control,
-        "control_se": math.sqrt(found.control_variance),
+        "control_se": math.sqrt(found.noise[0].variance),
         "treated_mean": found.treated,
         "control_rows": found.sizes[0],
         "treated_rows": found.sizes[1],
     }
 
 
+def _lift_limits(found: Contrast, absolute: Estimate) -> list[float]:
+    """Fieller's limits, at the same level as the absolute ones, so that both agree about zero.
+
+    There are none where either mean is too uncertain to divide by.
+    """
+    means, size, effect = (found.control, found.treated), abs(found.control), found.effect
+    if any(mean**2 <= MIN_LIFT_EVENTS * arm.variance for mean, arm in zip(means, found.noise, strict=True)):
+        return [math.nan] * 2
+    if found.noiseless:
+        return [absolute.low / size, absolute.high / size]
+    variance = found.noise[0].variance
+    shared = math.copysign(1, found.control) * (found.covariance - variance)
+    limits = []
+    for side, margin in ((-1, effect - absolute.low), (1, absolute.high - effect)):
+        level = (margin / found.se) ** 2
+        a, b, c = size**2 - level * variance, effect * size - level * shared, effect**2 - margin**2
+        if not a > 0:
+            return [math.nan] * 2
+        limits.append((b + side * math.sqrt(max(b * b - a * c, 0))) / a)
+    return [max(limits[0], -1.0) if min(means) > 0 else limits[0], limits[1]]
+
+
 def lift_text(row: dict[str, Any]) -> str:
-    if math.isnan(row["lift_low"]) or row["lift_high"] > 1e3:
+    if math.isnan(row["lift_low"]):
         return ""
     return f" The relative lift is {row['lift']:+.1%} ({row['lift_low']:+.1%} to {row['lift_high']:+.1%})."
 
 
+def group_effect(name: str, found: Contrast, planned_size: int | None, measures: Measures) -> GroupEffect:
+    fields = {"control_mean": found.control, "control_rows": found.sizes[0], "treated_rows": found.sizes[1]}
+    return GroupEffect(name, partial(interval, found, planned_size, measures), fields, found.scores)
+
+
+def check_planned_size(planned_size: int) -> None:
+    require(planned_size > 0, "planned_size must be positive")
+
+
 def sample_ratio(counts: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
-    """Pearson's statistic and p-value for counts (strata, arms) against the planned shares."""
-    expected = shares * counts.sum(-1, keepdims=True)
+    """Pearson's statistic and a p-value, for counts (strata, arms) against the planned shares.
+
+    Where a cell expects few, each cell gets an exact binomial test instead, with Bonferroni's correction.
+    """
+    totals = counts.sum(-1, keepdims=True)
+    expected = shares * totals
     statistic = float(((counts - expected) ** 2 / expected).sum())
-    return statistic, float(chdtrc(counts.size - counts.size // counts.shape[-1], statistic))
+    df = counts.size - totals.size
+    if expected.min() >= MIN_EXPECTED:
+        return statistic, float(chdtrc(df, statistic))
+    tails = np.minimum(bdtr(counts, totals, shares), bdtr(totals - counts, totals, 1 - shares))
+    return statistic, min(2 * float(tails.min()) * (df if counts.shape[-1] == 2 else counts.size), 1.0)
 
 
 def sample_ratio_check(p_value: float, counts: Sequence[str], plan: str, advice: str = "") -> Check:
     sizes = f"The arms hold {', '.join(counts)}"
-    if p_value >= SAMPLE_RATIO_LEVEL:
+    if p_value >= ALARM:
         return Check("Sample ratio", True, f"{sizes}, in line with {plan} ({p_text(p_value)}).")
     cause = f"Sample ratio mismatch. {sizes}, too far from {plan} ({p_text(p_value)})"
     return Check("Sample ratio", False, f"{cause}, so assignment or logging may be broken.{advice}")

@@ -1,16 +1,28 @@
 """One arm against the control, on one metric."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offerpilot.impact.common.columns import require
+from offerpilot.impact.common.columns import renumber, require
 from offerpilot.impact.common.design import invert
-from offerpilot.impact.common.inference import welch_df
+from offerpilot.impact.common.few_events import (
+    MANY_EVENTS,
+    MAX_SKEW,
+    Fisher,
+    Noise,
+    count_events,
+    effective_units,
+    scarce,
+    skewed,
+)
+from offerpilot.impact.common.inference import FEW_UNITS, UNEVEN, Difference, welch_df
 
-FEW = 10
 CHUNK_ROWS = 1 << 14  # Small enough to stay in the processor's cache.
+ROUNDING = 1e-13
+MIN_RESIDUAL = 1e-3  # Of a unit's variance, however much of it the fit absorbs.
 GIVEN_AWAY = "the covariates give away the arm, so its effect cannot be told"
 
 
@@ -31,44 +43,97 @@ class Measures:
 
 @dataclass(frozen=True)
 class Contrast:
-    """The two arms' means, after any adjustment, and the covariance of those means."""
+    """The two arms' means, after any adjustment, and their errors. Pairs are (control, treated).
+
+    `sizes` counts the rows used, `units` the rows or clusters, and `scores` each cluster's share of error.
+    """
 
     control: float
     treated: float
-    control_variance: float
-    treated_variance: float
+    noise: tuple[Noise, Noise]
     covariance: float
     df: float
     sizes: tuple[int, int]
     units: tuple[int, int]
+    scarce: bool
+    inflation: float = 1.0
+    exact: Fisher | None = None
+    scores: np.ndarray | None = None
 
     @property
     def effect(self) -> float:
         """Means that differ by rounding alone, such as two arms' PPP at one price, do not differ."""
-        return 0.0 if math.isclose(self.treated, self.control, rel_tol=1e-13) else self.treated - self.control
+        same = math.isclose(self.treated, self.control, rel_tol=ROUNDING)
+        return 0.0 if same else self.treated - self.control
 
-    def se(self, control: float = 1, treated: float = 1) -> float:
-        """The standard error of `treated` times the treated mean less `control` times the control mean."""
-        spread = control**2 * self.control_variance + treated**2 * self.treated_variance
-        return math.sqrt(max(0, spread - 2 * control * treated * self.covariance))
+    @property
+    def se(self) -> float:
+        return math.sqrt(max(0, self.noise[0].variance + self.noise[1].variance - 2 * self.covariance))
+
+    @property
+    def noiseless(self) -> bool:
+        return self.se**2 <= ROUNDING * self.effect**2
+
+    @property
+    def difference(self) -> Difference:
+        return Difference(self.effect, self.se, self.df, self.noise, self.scarce, self.exact, self.inflation)
 
 
-def contrast(
-    table: Measures, control: np.ndarray, treated: np.ndarray, by_precision: bool = False
-) -> Contrast:
-    """Compare two sets of the table's row numbers.
+def contrast(table: Measures, control: np.ndarray, treated: np.ndarray, on_treated: bool = False) -> Contrast:
+    """Compare two sets of the table's row numbers, whose rows (or clusters) were randomised.
 
     A plain design gets Welch's test, with CUPED for one covariate, and any richer one a regression.
-    Strata count by their size or, with `by_precision`, by how much their split lets them tell.
+    A plain rate with few events gets Fisher's exact test. Strata count by their size or, with
+    `on_treated`, by their treated rows.
     """
-    if table.strata is not None:
+    if table.strata is not None and len(control) and len(treated):
         zero, one = table.strata[control], table.strata[treated]
-        control, treated = control[np.isin(zero, one)], treated[np.isin(one, zero)]
+        width = max(zero.max(), one.max()) + 1
+        shared = np.minimum(np.bincount(zero, minlength=width), np.bincount(one, minlength=width)) > 0
+        control, treated = control[shared[zero]], treated[shared[one]]
         require(len(control), "no stratum holds both arms")
     require(min(len(control), len(treated)) >= 2, "each arm needs at least two rows")
+    rare = scarce(table.y, (control, treated))
     if table.strata is None and table.clusters is None and (table.x is None or len(table.x) == 1):
-        return _welch(table, control, treated)
-    return _regression(table.take(np.append(control, treated)), len(control), by_precision)
+        found = _welch(table, control, treated, rare)
+        if table.x is None and table.per is None:
+            return replace(found, exact=_two_rates(table.y, control, treated, skewed(*found.noise)))
+    else:
+        found = _regression(table.take(np.append(control, treated)), len(control), on_treated, rare)
+    return _for_few_units(found, table)
+
+
+def _two_rates(y: np.ndarray, control: np.ndarray, treated: np.ndarray, lopsided: bool) -> Fisher | None:
+    """The exact test, if `y` takes two values and the smaller arm expects few of the rarer."""
+    sizes = len(control), len(treated)
+    enough = MANY_EVENTS * sum(sizes) / min(sizes)
+    if not lopsided and count_events(y, enough, (control, treated)) >= enough:
+        return None
+    if len(set(y.take(control[:MANY_EVENTS]).tolist())) > 2:
+        return None
+    zero, one = y.take(control), y.take(treated)
+    low, high = min(zero.min(), one.min()), max(zero.max(), one.max())
+    if low == high or any(((arm != low) & (arm != high)).any() for arm in (zero, one)):
+        return None
+    return Fisher((int((zero == high).sum()), int((one == high).sum())), sizes, float(high - low))
+
+
+def _for_few_units(found: Contrast, table: Measures) -> Contrast:
+    """A ratio learns only from rows with a denominator, and a small arm's sandwich variance runs low."""
+    units = [max(arm.units, 2) for arm in found.noise]
+    if found.effect and found.noiseless and min(units) < MANY_EVENTS:
+        # Each arm is all of one value, which a few units can be by chance.
+        zero, one = map(round, units)
+        events = (0, one) if found.effect > 0 else (zero, 0)
+        return replace(found, exact=Fisher(events, (zero, one), abs(found.effect)))
+    uneven_clusters = table.clusters is not None and max(units) > UNEVEN * min(units)
+    if not (found.se and min(units) < MANY_EVENTS and (table.per is not None or uneven_clusters)):
+        return found
+    variances = [arm.variance for arm in found.noise]
+    unbiased = sum(variance * count / (count - 1) for variance, count in zip(variances, units, strict=True))
+    return replace(
+        found, df=min(found.df, welch_df(variances, units)), inflation=math.sqrt(unbiased / sum(variances))
+    )
 
 
 def _ratio(top: float, bottom: float) -> tuple[float, np.ndarray]:
@@ -77,47 +142,74 @@ def _ratio(top: float, bottom: float) -> tuple[float, np.ndarray]:
     return top / bottom, np.array([1 / bottom, -top / bottom**2])
 
 
-def _moments(table: Measures, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means and centred cross-products of the metric and the covariate, which is 0 if there is none."""
-    columns = [column for column in (table.y, table.per) if column is not None]
-    columns += [] if table.x is None else [table.x[0]]
-    # Measured from a row of their own, constant columns come out exactly constant.
-    origin = np.array([column[rows[0]] for column in columns])
-    sums, products = np.zeros(len(columns)), np.zeros((len(columns), len(columns)))
-    for start in range(0, len(rows), CHUNK_ROWS):
-        chunk = [column.take(rows[start : start + CHUNK_ROWS], mode="clip") for column in columns]
-        for i, values in enumerate(chunk):
-            values -= origin[i]
-            sums[i] += np.einsum("i->", values)
-            products[i, : i + 1] += [values @ other for other in chunk[: i + 1]]
-    products += np.tril(products, -1).T - np.outer(sums, sums) / len(rows)
-    means = origin + sums / len(rows)
-    mix = np.zeros((2, len(columns)))
-    mix[:, 0], mix[1, -1] = (1, 0), table.x is not None
-    if table.per is not None:
-        means[0], mix[0, :2] = _ratio(means[0], means[1])
-    return np.array([means[0], mix[1] @ means]), mix @ products @ mix.T
+def _denominators(units: float) -> float:
+    require(units > 1 + ROUNDING**0.5, "only one unit of an arm has a denominator other than zero")
+    return units
 
 
-def _welch(table: Measures, control: np.ndarray, treated: np.ndarray) -> Contrast:
+class _Arm:
+    """The means and centred cross-products of an arm's metric and covariate, which is 0 if there is none."""
+
+    def __init__(self, table: Measures, rows: np.ndarray) -> None:
+        self._columns = [column for column in (table.y, table.per) if column is not None]
+        self._columns += [] if table.x is None else [table.x[0]]
+        self._rows, width, size = rows, len(self._columns), len(rows)
+        # Measured from a row of their own, constant columns come out exactly constant.
+        origin = np.array([column[rows[0]] for column in self._columns])
+        sums, products = np.zeros(width), np.zeros((width, width))
+        for chunk in self._chunks(origin):
+            for i, values in enumerate(chunk):
+                sums[i] += np.einsum("i->", values)
+                for j in range(i + 1):
+                    products[j, i] = products[i, j] = products[i, j] + values @ chunk[j]
+        products -= sums[:, None] * sums / size
+        self._centres = origin + sums / size
+        self._mix = np.zeros((2, width))
+        self._mix[:, 0], self._mix[1, -1] = (1, 0), table.x is not None
+        metric, self.units = self._centres[0], float(size)
+        if table.per is not None:
+            metric, self._mix[0, :2] = _ratio(metric, self._centres[1])
+            self.units = _denominators(size / (1 + products[1, 1] / size / self._centres[1] ** 2))
+        self.means = np.array([metric, self._mix[1] @ self._centres])
+        self.products = self._mix @ products @ self._mix.T
+
+    def noise(self, adjust: np.ndarray, with_third: bool) -> Noise:
+        """The error of the mean of `adjust` times the metric and the covariate."""
+        size, third = len(self._rows), 0.0
+        for chunk in self._chunks(self._centres) if with_third else ():
+            residuals = adjust @ self._mix @ np.array(chunk)
+            third += (residuals * residuals) @ residuals
+        variance = max(float(adjust @ self.products @ adjust), 0) / (size - 1) / size
+        return Noise(variance, float(third) / size**3, self.units)
+
+    def _chunks(self, origin: np.ndarray) -> Iterator[list[np.ndarray]]:
+        for start in range(0, len(self._rows), CHUNK_ROWS):
+            chunk = [
+                column.take(self._rows[start : start + CHUNK_ROWS], mode="clip") for column in self._columns
+            ]
+            for values, first in zip(chunk, origin, strict=True):
+                if first:
+                    values -= first
+            yield chunk
+
+
+def _welch(table: Measures, control: np.ndarray, treated: np.ndarray, rare: bool) -> Contrast:
     sizes = (len(control), len(treated))
-    (zero, within_zero), (one, within_one) = _moments(table, control), _moments(table, treated)
+    zero, one = _Arm(table, control), _Arm(table, treated)
     # CUPED (Deng and others, 2013), with the slope pooled over both arms.
-    gap = one - zero
-    pooled = within_zero + within_one + np.outer(gap, gap) * math.prod(sizes) / sum(sizes)
-    require(within_zero[1, 1] + within_one[1, 1] or not gap[1], GIVEN_AWAY)
-    adjust = np.array([1, -pooled[0, 1] / pooled[1, 1] if pooled[1, 1] else 0])
-    base = zero[0] - adjust[1] * gap[1] * sizes[1] / sum(sizes)
-    variances = [
-        max(adjust @ within @ adjust, 0) / (size - 1) / size
-        for within, size in zip((within_zero, within_one), sizes, strict=True)
-    ]
-    return Contrast(
-        base, base + adjust @ gap, variances[0], variances[1], 0, welch_df(variances, sizes), sizes, sizes
-    )
+    gap = one.means - zero.means
+    pooled = zero.products[1] + one.products[1] + gap[1] * gap * (math.prod(sizes) / sum(sizes))
+    require(zero.products[1, 1] + one.products[1, 1] or not gap[1], GIVEN_AWAY)
+    adjust = np.array([1, -pooled[0] / pooled[1] if pooled[1] else 0])
+    base = float(zero.means[0] - adjust[1] * gap[1] * sizes[1] / sum(sizes))
+    # Arms this even cannot skew the difference, whatever they hold, which saves a pass.
+    with_third = rare or abs(one.units - zero.units) > MAX_SKEW * math.sqrt(one.units * zero.units)
+    noise = zero.noise(adjust, with_third), one.noise(adjust, with_third)
+    df = welch_df([arm.variance for arm in noise], sizes)
+    return Contrast(base, base + float(adjust @ gap), noise, 0.0, df, sizes, sizes, rare)
 
 
-def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
+def _regression(table: Measures, split: int, on_treated: bool, rare: bool) -> Contrast:
     """Least squares on the arm and the covariates within strata. The first `split` rows are the control.
 
     Weights give every stratum the overall split, so that a split that varies cannot bias the effect.
@@ -128,9 +220,7 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
     arm = np.repeat([0, 1], sizes)
     strata = np.zeros(rows, int) if table.strata is None else table.strata
     counts = np.bincount(2 * strata + arm, minlength=2 * strata.max() + 2).reshape(-1, 2)
-    totals = np.maximum(counts.sum(1), 1)
-    if by_precision:
-        totals = np.maximum(counts.prod(1), 1) / totals
+    totals = np.maximum(counts[:, 1] if on_treated else counts.sum(1), 1)
     share = sizes[1] / rows
     weights = (totals[:, None] * [1 - share, share] / np.maximum(counts, 1))[strata, arm]
 
@@ -148,7 +238,7 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
         z[term] = within(values / (np.ptp(values) or 1))
     gram = (z * weights) @ z.T
     inverse, rank = invert(gram)
-    require(inverse[0] @ gram[:, 0] > 1 - 1e-6, GIVEN_AWAY)
+    require(inverse[0] @ gram[:, 0] > 1 - ROUNDING**0.5, GIVEN_AWAY)
     centred = within(y - y[0])
     slopes = inverse @ (z @ (weights * centred))
     residuals = centred - slopes @ z
@@ -157,30 +247,36 @@ def _regression(table: Measures, split: int, by_precision: bool) -> Contrast:
     df: float = rows - rank - absorbed
     require(df > 0, "there are too few rows for so many strata and covariates")
 
+    mass = weights if table.per is None else weights * table.per
     if (clusters := table.clusters) is None:
         leverage = _stratum_leverage(weights, strata, totals)
         leverage += weights * np.einsum("ij,ij->j", z, inverse @ z)
-        scores /= np.sqrt(np.maximum(1 - leverage, 1e-3))
-        variances = [scores[part] @ scores[part] for part in parts]
-        covariance, units, df = 0.0, sizes, min(df, welch_df(variances, sizes))
+        scores /= np.sqrt(np.maximum(1 - leverage, MIN_RESIDUAL))
+        sums, masses = [scores[part] for part in parts], [mass[part] for part in parts]
+        covariance, units, df = 0.0, sizes, min(df, welch_df([part @ part for part in sums], sizes))
     else:
         if absorbed > 1:  # A stratum of few clusters, such as a pair, hides much of their noise.
-            cells = np.unique(clusters * len(totals) + strata, return_inverse=True)[1]
+            cells = renumber(clusters * len(totals) + strata)[1]
             hidden = _stratum_leverage(np.bincount(cells, weights)[cells], strata, totals, weights)
-            scores /= np.sqrt(np.maximum(1 - hidden, 1e-3))
-        width = clusters.max() + 1
-        sums = [np.bincount(clusters[part], scores[part], width) for part in parts]
+            scores /= np.sqrt(np.maximum(1 - hidden, MIN_RESIDUAL))
         units = (_distinct(clusters[:split]), _distinct(clusters[split:]))
         require(min(units) >= 2, "each arm needs at least two clusters")
-        count = _distinct(clusters)
-        factor = count / (count - 1) * (rows - 1) / (rows - rank - 1)
-        variances = [factor * part @ part for part in sums]
-        covariance = -factor * float(sums[0] @ sums[1])
+        count, width = _distinct(clusters), clusters.max() + 1
+        scores *= math.sqrt(count / (count - 1) * (rows - 1) / (rows - rank - 1))
+        sums, masses = (
+            [np.bincount(clusters[p], values[p], width) for p in parts] for values in (scores, mass)
+        )
+        covariance = -float(sums[0] @ sums[1])
         df = count - 1 if absorbed == 1 else max(count - 1 - min(absorbed, count // 2), 1)
-        if min(units) < FEW:  # The smaller arm's noise is barely known.
+        if min(units) < FEW_UNITS:  # The smaller arm's noise is barely known.
             df = min(df, min(units) - 1)
-    base = np.average(y, weights=weights) - share * slopes[0]
-    return Contrast(base, base + slopes[0], variances[0], variances[1], covariance, df, sizes, units)
+    noise = (
+        Noise.of(-sums[0], _denominators(effective_units(masses[0]))),
+        Noise.of(sums[1], _denominators(effective_units(masses[1]))),
+    )
+    base = float(np.average(y, weights=weights) - share * slopes[0])
+    by_cluster = None if clusters is None else sums[0] + sums[1]
+    return Contrast(base, base + slopes[0], noise, covariance, df, sizes, units, rare, scores=by_cluster)
 
 
 def _stratum_leverage(

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from offerpilot.impact.common.arguments import Names, analysis, as_names
 from offerpilot.impact.common.columns import (
-    Names,
-    as_names,
     complete_rows,
     dropped_notes,
     read_with_covariates,
@@ -17,12 +17,17 @@ from offerpilot.impact.common.columns import (
 )
 from offerpilot.impact.common.design import design_matrix, invert
 from offerpilot.impact.common.inference import ALPHA, estimate
-from offerpilot.impact.common.result import Check, Result, Shown, conclude
-from offerpilot.impact.common.threads import one_blas_thread
-from offerpilot.tables import Source, open_table
+from offerpilot.impact.common.result import Exhibit, Result, conclude
+from offerpilot.impact.experiments import plots
+from offerpilot.reports import Check
+from offerpilot.tables import Source, Table, open_table
 from offerpilot.text import number
 
 MAX_SIZE = 1e13
+MAX_ERRORS = 1e4  # No plan looks for an effect of more standard errors.
+HALVINGS = 60
+MIN_EXPECTED = 5
+CURVE = np.linspace(0, 1.6, 65)  # Multiples of the planned effect.
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Metric:
     cluster_size: float
 
 
-@one_blas_thread
+@analysis
 def power(
     source: Source | None = None,
     *,
@@ -59,7 +64,8 @@ def power(
 
     Describe the metric by `rate`, by `mean` and `sd`, or by an `outcome` column of past data.
     `correlation` is the CUPED covariate's, and `icc` the share of variance that lies between
-    clusters; past data gives both, through `covariates` and `cluster`.
+    clusters; past data gives both, through `covariates` and `cluster`. Assumes one look at one
+    comparison, and enough events for a normal error.
     """
     require([effect, lift, size].count(None) == 2, "give exactly one of effect, lift and size")
     require(
@@ -69,6 +75,7 @@ def power(
     require(0 < treated_share < 1, "treated_share must lie between 0 and 1")
     require(0 < alpha < 0.5 <= power < 1, "alpha must lie between 0 and 0.5, and power between 0.5 and 1")
     notes: list[str] = []
+    about = {"Data": "the figures given"}
     if source is None:
         require(
             not (outcome or covariates or cluster), "outcome, covariates and cluster name columns of a file"
@@ -80,7 +87,9 @@ def power(
             (mean, correlation, cluster_size, icc) == (None, 0, 1, 0),
             "past data gives the mean, correlation and clusters",
         )
-        metric = _measured(source, outcome or "", as_names(covariates), cluster, notes)
+        table = open_table(source)
+        metric = _measured(table, outcome or "", as_names(covariates, table.has), cluster, notes)
+        about["Data"] = table.origin
     base = metric.mean
     if lift is not None:
         require(base, "a relative lift needs a mean that is not zero")
@@ -107,7 +116,7 @@ def power(
             f"size must be at least {math.ceil(fewest):,}, two units an arm",
         )
         total = float(size or 0)
-        most = 1 - (base or 0) if metric.sd is None else 1e4 * noise(total, 0)[0]
+        most = 1 - (base or 0) if metric.sd is None else MAX_ERRORS * noise(total, 0)[0]
         shift = _least(
             lambda shift: chance(total, shift) >= power,
             most * 1e-12,
@@ -142,9 +151,13 @@ def power(
             for row, count in zip(rows, arms, strict=True)
         ]
     relative = shift / abs(base) if base else None
-    shifts = np.linspace(0, 1.6, 65) * shift
+    shifts = CURVE * shift
     shifts = shifts if metric.sd else shifts[((base or 0) + shifts > 0) & ((base or 0) + shifts < 1)]
     found = estimate(shift, *noise(sum(arms), shift))
+    if metric.sd is None:
+        found = replace(found, low=max(found.low, -1.0), high=min(found.high, 1.0))
+    curve = [chance(sum(arms), each) for each in shifts]
+    figure = partial(plots.power_curve, shifts, curve, (shift, power), outcome or "the metric")
     return conclude(
         "power",
         "Test plan",
@@ -160,20 +173,21 @@ def power(
             "baseline": base,
             "variance_factor": metric.inflation,
         },
-        shown=[Shown("Sample", rows)],
-        curves={"effects": shifts, "power": [chance(sum(arms), each) for each in shifts]},
+        exhibits=[Exhibit("Sample", rows), Exhibit(f"Power with {sum(arms):,} members", figure=figure)],
+        main_table=rows,
         verdict="planned",
-        reading=f"A test of {sum(arms):,} members finds an effect of {number(shift)}"
+        answer=f"A test of {sum(arms):,} members finds an effect of {number(shift)}"
         + (f" ({relative:+.1%})" if relative else "")
-        + f" {power:.0%} of the time, at the {alpha * 100:g}% level. "
-        + f"Expect a 95% interval like {found.interval}.",
+        + f" {power:.0%} of the time, at the {alpha * 100:g}% level.",
+        detail=f"Expect a 95% interval like {found.interval}. This is a plan, not a measurement.",
+        about=about,
     )
 
 
 def _least(enough: Callable[[float], bool], low: float, high: float, otherwise: str) -> float:
     """The least value that is enough, by halving on the log scale."""
     require(enough(high), otherwise)
-    for _ in range(60):
+    for _ in range(HALVINGS):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if enough(middle) else (middle, high)
     return high
@@ -200,11 +214,9 @@ def _stated(
 
 
 def _measured(
-    source: Source, outcome: str, covariates: list[str], cluster: str | None, notes: list[str]
+    table: Table, outcome: str, covariates: list[str], cluster: str | None, notes: list[str]
 ) -> Metric:
-    columns, known = read_with_covariates(
-        open_table(source), covariates, (), [outcome], [cluster] if cluster else []
-    )
+    columns, known = read_with_covariates(table, covariates, (), [outcome], [cluster] if cluster else [])
     keep, lost = complete_rows({**columns.numbers, **columns.labels})
     notes += dropped_notes(lost, columns.rows)
     y = columns.numbers[outcome][keep]
@@ -232,6 +244,6 @@ def _normality_check(metric: Metric, smaller: int) -> Check:
     if metric.sd is None and (events := smaller * min(metric.mean or 0, 1 - (metric.mean or 0))) < count:
         count, what = events, "of the rarer outcome"
     text = f"The smaller arm should have about {count:,.0f} {what}"
-    if count < 5:
+    if count < MIN_EXPECTED:
         return Check("Enough data", False, f"{text}, too few for the normal approximation.")
     return Check("Enough data", True, f"{text}.")

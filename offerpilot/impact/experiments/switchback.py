@@ -6,9 +6,11 @@ import numpy as np
 
 from offerpilot.errors import InputError
 from offerpilot.impact.common.columns import require
-from offerpilot.impact.common.inference import estimate, p_text
-from offerpilot.impact.common.result import Check
+from offerpilot.impact.common.inference import p_text
 from offerpilot.impact.experiments.contrast import Measures, contrast
+from offerpilot.reports import Check
+
+CARRY_OVER_LEVEL = 0.01
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Blocks:
 
 
 def blocks(arms: np.ndarray, periods: np.ndarray, markets: np.ndarray, washout: int) -> Blocks:
+    """Assumes that each market's arm was drawn afresh in every period."""
     require(washout >= 0, "washout cannot be negative")
     span = int(periods.max()) + 1
     keys, first, block = np.unique(
@@ -47,8 +50,8 @@ def carry_over(measures: Measures, after_control: np.ndarray, after_treated: np.
         lag = contrast(measures, after_control, after_treated)
     except InputError:
         return Check("Carry-over", None, "The order of the arms leaves no way to test it.")
-    p_value = estimate(lag.effect, lag.se(), lag.df).p_value
-    if p_value < 0.01:
+    p_value = lag.difference.estimate().p_value
+    if p_value < CARRY_OVER_LEVEL:
         return Check(
             "Carry-over",
             False,

@@ -12,6 +12,8 @@ import numpy as np
 from offerpilot.impact.common.logistic import chance
 
 TIE = 1e-11  # Logits this close differ by rounding alone.
+AS_NEAR = 1 + 1e-9  # Distances in this ratio do too.
+MIN_MASS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def nearest(treated: Points, controls: Points, beside: Neighbours, caliper: floa
     down, up = np.abs(at - among[low]), np.abs(among[high] - at)
     distance = np.minimum(down, up)
     matched = distance <= (np.inf if caliper is None else caliper)
-    limit = np.minimum(distance * (1 + 1e-9), np.inf if caliper is None else caliper)
+    limit = np.minimum(distance * AS_NEAR, np.inf if caliper is None else caliper)
     sides = ((low, down <= limit), (high, (up <= limit) & (high > low)))
     shared = np.maximum(sum(used * controls.sizes[index] for index, used in sides), 1)
     share = treated.sizes / shared
@@ -113,7 +115,7 @@ def greedy(treated: Points, controls: Points, caliper: float | None) -> Pairing:
             below -= 1
         while wanted:
             down, up = value - values[below], values[stack[-1]] - value
-            upward = up <= down * (1 + 1e-9)
+            upward = up <= down * AS_NEAR
             place, distance = (stack[-1], up) if upward else (below, down)
             if distance > reach or not free[place]:
                 break
@@ -138,7 +140,7 @@ def greedy(treated: Points, controls: Points, caliper: float | None) -> Pairing:
 def kernel(treated: Points, controls: Points, bandwidth: float) -> Pairing:
     """Each treated member against all controls within `bandwidth` of its score, Epanechnikov weighted."""
     mass = _kernel_sums(treated.score, controls.score, controls.sizes, bandwidth)
-    matched = mass > 1e-6
+    matched = mass > MIN_MASS
     shares = np.divide(treated.sizes, mass, out=np.zeros(len(mass)), where=matched)
     return Pairing(
         matched * 1.0, np.maximum(_kernel_sums(controls.score, treated.score, shares, bandwidth), 0)

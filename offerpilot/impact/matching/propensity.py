@@ -1,19 +1,24 @@
 """The propensity model, fitted over partitions that may live on other machines.
 
-Covariates never leave their partition. Only sums come back, and three numbers a row.
+Covariates never leave their partition. Only sums come back, and a few numbers a row.
 """
 
+import copy
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
+from offerpilot.impact.common.arguments import Names, as_names
 from offerpilot.impact.common.columns import (
     complete_rows,
     dropped_notes,
+    emptied,
+    gaps,
     indicator,
     read_with_covariates,
     require,
@@ -22,62 +27,74 @@ from offerpilot.impact.common.columns import (
 from offerpilot.impact.common.design import Covariates, Design
 from offerpilot.impact.common.logistic import Sums, fit_logistic, logistic_sums
 from offerpilot.impact.common.threads import CORES, THREADED_ROWS, on_threads
-from offerpilot.parallel import map_tasks
-from offerpilot.progress import progress
+from offerpilot.parallel import Workers
 from offerpilot.tables import Labels, Source, open_table, partitions
 
 Answer = TypeVar("Answer")
+MAX_ARM_VALUES = 20  # Ways to spell treated and untreated.
 WARM_UP_ROWS = 50_000
+WARM_UP_RIDGE = 0.01  # A sample may be separable where the whole is not.
 
 
 @dataclass(frozen=True)
 class Spec:
     treatment: str
     outcome: str
-    covariates: list[str]
-    categorical: list[str]
+    covariates: Names
+    categorical: Names
     score: str | None
     control: object
+    by: str | None
 
 
 @dataclass(frozen=True)
 class Part:
-    """A partition's complete rows. `keep` finds them among all its `rows`."""
+    """A partition's complete rows. `keep` finds them among all its `rows`.
+
+    `emptied` has, for each treatment value with no complete row, its rows and what they lack.
+    """
 
     arms: Labels
     y: np.ndarray
     covariates: Covariates
     score: np.ndarray | None
+    groups: Labels | None
     keep: np.ndarray | slice
     rows: int
     lost: dict[str, int]
+    emptied: dict[str, tuple[int, Counter[str]]]
 
     @classmethod
     def read(cls, spec: Spec, source: Source) -> "Part":
-        numbers = [spec.outcome, *filter(None, [spec.score])]
+        table, numbers = open_table(source), [spec.outcome, *filter(None, [spec.score])]
+        require(
+            not spec.by
+            or table.column(spec.by).name
+            not in (table.column(name).name for name in (spec.treatment, spec.outcome)),
+            f"cannot group by {spec.by!r}: the groups must be fixed before treatment",
+        )
+        named = (as_names(names, table.has) for names in (spec.covariates, spec.categorical))
+        labels = [spec.treatment, *filter(None, [spec.by])]
         columns, covariates = read_with_covariates(
-            open_table(source), spec.covariates, spec.categorical, numbers, [spec.treatment], spec.control
+            table, next(named), next(named), numbers, labels, spec.control
         )
         arms = columns.labels[spec.treatment]
-        keep, lost = complete_rows({spec.treatment: arms, **columns.numbers, **covariates})
+        needed: Covariates = {spec.treatment: arms, **columns.numbers, **covariates}
+        keep, lost = complete_rows(needed)
+        gone = {}
+        for code, level in enumerate(arms.levels[:MAX_ARM_VALUES] if lost else ()):
+            if not (rows := arms.codes == code)[keep].any():
+                gone[level] = int(rows.sum()), gaps(needed, rows)
         score = columns.numbers[spec.score][keep] if spec.score else None
+        groups = columns.labels[spec.by][keep] if spec.by else None
         covariates = {name: column[keep] for name, column in covariates.items()}
-        return cls(
-            arms[keep], columns.numbers[spec.outcome][keep], covariates, score, keep, columns.rows, lost
-        )
+        y = columns.numbers[spec.outcome][keep]
+        return cls(arms[keep], y, covariates, score, groups, keep, columns.rows, lost, gone)
 
-    def pieces(self, count: int) -> list["Part"]:
-        """Views of the arms, outcomes and covariates, for threads to share."""
-        runs = [slice(len(self.y) * i // count, len(self.y) * (i + 1) // count) for i in range(count)]
-        return [
-            replace(
-                self,
-                arms=self.arms[run],
-                y=self.y[run],
-                covariates={n: c[run] for n, c in self.covariates.items()},
-            )
-            for run in runs
-        ]
+    def take(self, rows: np.ndarray | slice) -> "Part":
+        """Some rows' arms, outcomes and covariates."""
+        covariates = {name: column[rows] for name, column in self.covariates.items()}
+        return replace(self, arms=self.arms[rows], y=self.y[rows], covariates=covariates)
 
 
 @dataclass(frozen=True)
@@ -92,24 +109,40 @@ class Moments:
 class Members:
     """Everyone's treatment, outcome and score, in the order of the partitions."""
 
-    def __init__(self, source: Source, spec: Spec, scheduler: str | None) -> None:
-        self._spec, self._scheduler = spec, scheduler
-        whole = None if scheduler else Part.read(spec, source)
-        self._parts: Any = [whole] if whole else partitions(source)
-        designs, levels, parts = zip(*self._map(_survey, "Reading members"), strict=True)
+    def __init__(self, source: Source, spec: Spec, workers: Workers | None) -> None:
+        self._workers, self._size = workers, 0
+        read = partial(Part.read, spec)
+        self._parts: list[Any] = workers.submit(read, partitions(source)) if workers else [read(source)]
+        designs, parts = zip(*self._map(_survey, "Reading members"), strict=True)
         self.rows = sum(part.rows for part in parts)
-        self.lost = {
-            name: sum(part.lost.get(name, 0) for part in parts) for part in parts for name in part.lost
-        }
-        self.notes = dropped_notes(self.lost, self.rows)
+        lost = {name: sum(part.lost.get(name, 0) for part in parts) for part in parts for name in part.lost}
+        self.notes = dropped_notes(lost, self.rows)
         self.design = Design.merged(designs)
-        self._levels = treated_levels(sorted(set().union(*levels)), spec.treatment, spec.control)
+        values = sorted({level for part in parts for level in part.arms.levels})
+        self._levels = treated_levels(values, spec.treatment, spec.control)
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
+        self.groups = _joined_labels([part.groups for part in parts]) if spec.by else None
         self._kept = [(part.rows, part.keep) for part in parts]
-        if whole:
-            self._parts = whole.pieces(CORES if len(self.y) >= THREADED_ROWS else 1)
-        self._ends = np.cumsum([len(part.y) for part in (parts if scheduler else self._parts)])[:-1]
+        self._size, sizes = len(self.y), [len(part.y) for part in parts]
+        self._ends = np.cumsum(sizes)[:-1]
+        if not workers and self._size >= THREADED_ROWS:
+            edges = np.arange(CORES + 1) * self._size // CORES
+            self._parts, self._ends = (
+                [self._parts[0].take(slice(*run)) for run in pairwise(edges)],
+                edges[1:-1],
+            )
+        for side, who in ((True, "treated rows"), (False, "control rows")):
+            gone = [
+                each
+                for part in parts
+                for level, each in part.emptied.items()
+                if (level in self._levels) == side
+            ]
+            if gone and not (self.treated == side).any():
+                raise emptied(
+                    sum((missing for _, missing in gone), Counter()), sum(rows for rows, _ in gone), who
+                )
         require(self.treated.any(), f"no row is treated, going by column {spec.treatment!r}")
         require(
             not self.treated.all(), f"no controls are left: every usable row of {spec.treatment!r} is treated"
@@ -124,8 +157,18 @@ class Members:
             )
             self.logit = np.log(score / (1 - score))
         else:
-            with progress("Fitting the propensity model") if not scheduler else nullcontext():
-                self.logit = self._fit()
+            self.logit = self._fit()
+
+    def within(self, inside: np.ndarray) -> "Members":
+        """The members of one group. A score that was fitted is fitted again, to balance that group."""
+        group, masks = copy.copy(self), np.split(inside, self._ends)
+        group.treated, group.y, group.logit = self.treated[inside], self.y[inside], self.logit[inside]
+        require(0 < group.treated.sum() < len(group.y), "it lacks treated members or controls")
+        group._size, group._ends = len(group.y), np.cumsum([mask.sum() for mask in masks])[:-1]
+        group._parts = list((self._workers.submit if self._workers else map)(Part.take, self._parts, masks))
+        if self.covariance is not None:
+            group.logit = group._fit()
+        return group
 
     def positions(self) -> np.ndarray:
         """Each member's row among all those read."""
@@ -158,29 +201,30 @@ class Members:
                 for part in self._map(partial(_thin, self.design, self._levels, stride), "Sampling")
                 for chunk in part
             ]
-            start = fit_logistic(partial(logistic_sums, chunks), start, ridge=0.01)[0]
+            start = fit_logistic(partial(logistic_sums, chunks), start, ridge=WARM_UP_RIDGE)[0]
         slopes, self.log_likelihood, self.covariance = fit_logistic(sums, start)
         return self.project(slopes)
 
     def _map(self, task: Callable[..., Answer], description: str, *extras: Sequence[Any]) -> list[Answer]:
-        run, items = partial(_on_part, self._spec, task), list(zip(self._parts, *extras, strict=True))
-        if self._scheduler:
-            return map_tasks(run, items, self._scheduler, description)
-        return on_threads(run, items, sum(len(part.y) for part in self._parts))
+        if self._workers:
+            return self._workers.gather(self._workers.submit(task, self._parts, *extras), description)
+        return on_threads(lambda each: task(*each), list(zip(self._parts, *extras, strict=True)), self._size)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _on_part(spec: Spec, task: Callable[..., Answer], item: tuple[Any, ...]) -> Answer:
-    part, *extras = item
-    return task(part if isinstance(part, Part) else Part.read(spec, part), *extras)
+def _joined_labels(parts: list[Labels]) -> Labels:
+    levels = sorted({level for part in parts for level in part.levels})
+    places = {level: code for code, level in enumerate(levels)}
+    return Labels(
+        _joined([np.array([*map(places.get, part.levels), -1])[part.codes] for part in parts]), levels
+    )
 
 
-def _survey(part: Part) -> tuple[Design, list[str], Part]:
-    bare = Part(part.arms, part.y, {}, part.score, part.keep, part.rows, part.lost)
-    return Design.of(part.covariates), part.arms.levels, bare
+def _survey(part: Part) -> tuple[Design, Part]:
+    return Design.of(part.covariates), replace(part, covariates={})
 
 
 def _chunks(

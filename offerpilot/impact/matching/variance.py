@@ -8,6 +8,8 @@ from offerpilot.impact.matching.pairing import Pairing, Points
 
 MAX_BINS = 200
 OWN_BIN = 5
+MAX_LEVERAGE = 0.9
+FLAT = 1e-12
 
 
 def abadie_imbens(treated: Points, controls: Points, pairing: Pairing, effect: float) -> float:
@@ -48,13 +50,13 @@ def untreated_residuals(
     offset = controls.logit - centres[band]
     squares = offset**2
     spread = by_bin(members * squares)
-    precision = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 1e-12) & (sizes >= OWN_BIN))
+    precision = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > FLAT) & (sizes >= OWN_BIN))
     slopes = by_bin(offset * controls.totals) * precision
 
     # Past the last control, the line is held level.
     reached, beside = np.clip(treated.logit, controls.logit[0], controls.logit[-1]), band[near]
     expected = means[beside] + slopes[beside] * (reached - centres[beside])
-    leverage = np.minimum((1 / sizes)[band] + squares * precision[band], 0.9)
+    leverage = np.minimum((1 / sizes)[band] + squares * precision[band], MAX_LEVERAGE)
     fitted = means[band] + slopes[band] * offset
     matched = pairing.treated * treated.sizes
     bias = (matched @ expected - (pairing.controls * members) @ fitted) / matched.sum()

@@ -13,11 +13,15 @@ NEVER = {"0", "inf", "+inf", "infinity", "never"}
 
 @dataclass(frozen=True)
 class Adoption:
-    """`seen` and `on` are (periods, units). `first` is each unit's first treated period, or one past all."""
+    """`seen` and `on` are (periods, units). `first` is each unit's first treated period, or one past all.
+
+    `unknown` marks units that left the table before anyone was treated, with nothing to say which they were.
+    """
 
     seen: np.ndarray
     on: np.ndarray
     first: np.ndarray
+    unknown: np.ndarray
 
     @property
     def lasting(self) -> bool:
@@ -35,27 +39,33 @@ def dated(marks: Labels) -> list[str]:
     return [level for level in marks.levels if level.lower() not in NEVER]
 
 
-def from_marks(panel: Panel, marked: np.ndarray, column: str, notes: list[str]) -> Adoption:
+def from_marks(panel: Panel, marks: Labels, marked: np.ndarray, column: str, notes: list[str]) -> Adoption:
     """From a column that marks either the treated rows or the whole of each treated unit."""
-    seen, on = ~np.isnan(panel.y), panel.spread(marked, False)
-    if len(panel.marks):
-        on = on.any(0) & seen & (panel.times >= panel.marks[0])[:, None]
-    elif on.any() and not (on.any(0) & seen & ~on).any():
+    state = panel.spread(marked.view(np.int8) - (marks.codes < 0), -1)
+    periods, on, listed = len(state), state > 0, state >= 0
+    ever = on.any(0)
+    by_row = (ever & (state == 0)).any()
+    if len(panel.starts):
+        first = np.where(ever, panel.starts[0], periods)
+    elif by_row or not ever.any():
+        first = np.where(ever, on.argmax(0), periods)
+    else:
         require(
-            len(on) == 2,
+            periods == 2,
             f"column {column!r} never changes within a unit; say when treatment began with --start",
         )
         notes.append(f"Column {column!r} marks a group, taken as treated in the second period.")
-        on[0] = False
-    return Adoption(seen, on, np.where(on.any(0), on.argmax(0), len(on)))
+        first = np.where(ever, 1, periods)
+    if len(panel.starts) or not by_row:
+        on = np.arange(periods)[:, None] >= first
+    seen = ~np.isnan(panel.y)
+    return Adoption(seen, on & seen, first, by_row & ~ever & ~listed[first.min() :].any(0))
 
 
 def from_dates(panel: Panel, marks: Labels, column: str, notes: list[str]) -> Adoption:
-    """From a column of first treated times, which the panel has read as its marks."""
+    """From a column of first treated times, which the panel has read as its starts."""
     periods = len(panel.times)
-    places = dict(
-        zip(dated(marks), np.searchsorted(panel.times, panel.marks), strict=True)
-    )  # NaN sorts last.
+    places = dict(zip(dated(marks), panel.starts.tolist(), strict=True))
     lookup = np.array([*(places.get(level, periods) for level in marks.levels), periods], np.int32)
     cells = panel.spread(lookup.take(marks.codes), periods)
     first = cells.min(0)
@@ -63,5 +73,9 @@ def from_dates(panel: Panel, marks: Labels, column: str, notes: list[str]) -> Ad
     require(not torn.any(), f"unit {panel.units[torn.argmax()]!r} has more than one value of {column!r}")
     if "0" in marks.levels and panel.times[0] < 0 <= panel.times[-1]:
         notes.append(f"0 in {column!r} is read as never treated, though 0 is also a time.")
+    if late := [level for level, place in places.items() if place == periods]:
+        notes.append(
+            f"Units whose {column!r} is after the last period, such as {late[0]}, count as never treated."
+        )
     seen = ~np.isnan(panel.y)
-    return Adoption(seen, seen & (np.arange(periods)[:, None] >= first), first)
+    return Adoption(seen, seen & (np.arange(periods)[:, None] >= first), first, np.zeros(len(first), bool))

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offerpilot.impact.common.inference import Estimate, estimate
+from offerpilot.impact.common.inference import Estimate
 from offerpilot.impact.common.result import Rows
+from offerpilot.impact.experiments.comparisons import interval
 from offerpilot.impact.experiments.contrast import Measures, contrast
+
+TENTHS = 10
 
 
 @dataclass(frozen=True)
@@ -41,20 +44,20 @@ def normalised_area(curve: Qini, treated: np.ndarray, y: np.ndarray) -> float:
 def deciles(score: np.ndarray) -> np.ndarray:
     """Each member's tenth, from 0 for the highest scores. Tied members stay together."""
     _, group, sizes = np.unique(-score, return_inverse=True, return_counts=True)
-    return ((np.cumsum(sizes) - sizes / 2) * 10 // len(score)).astype(np.int8)[group]
+    return ((np.cumsum(sizes) - sizes / 2) * TENTHS // len(score)).astype(np.int8)[group]
 
 
 def difference(treated: np.ndarray, y: np.ndarray) -> Estimate | None:
     """None where an arm has under two members."""
     if not 2 <= np.count_nonzero(treated) <= len(y) - 2:
         return None
-    found = contrast(Measures(y), np.flatnonzero(~treated), np.flatnonzero(treated))
-    return estimate(found.effect, found.se(), found.df)
+    measures = Measures(y)
+    return interval(contrast(measures, np.flatnonzero(~treated), np.flatnonzero(treated)), None, measures)
 
 
 def decile_rows(tenth: np.ndarray, score: np.ndarray, treated: np.ndarray, y: np.ndarray) -> Rows:
     rows = []
-    for decile in range(10):
+    for decile in range(TENTHS):
         inside = np.flatnonzero(tenth == decile)
         if found := difference(treated[inside], y[inside]):
             rows.append(

@@ -5,8 +5,10 @@ import math
 import lightgbm
 import numpy as np
 
-from offerpilot.impact.common.columns import require
+from offerpilot.impact.common.columns import renumber, require
 from offerpilot.impact.common.design import Covariates
+from offerpilot.impact.common.inference import is_rate
+from offerpilot.impact.common.threads import on_threads
 from offerpilot.progress import progress
 from offerpilot.tables import Labels
 
@@ -14,6 +16,7 @@ FOLDS = 5
 MIN_ARM = 100
 MAX_TRAINING_ROWS = 250_000  # For each model.
 TREES = 40
+MIN_LEAF, LEAF_PER_ROOT = 20, 2  # A leaf holds at least twice the square root of the training rows.
 SETTINGS = {
     "num_leaves": 8,
     "learning_rate": 0.15,
@@ -21,11 +24,12 @@ SETTINGS = {
     "deterministic": True,
     "force_row_wise": True,
     "verbose": -1,
+    "num_threads": 1,  # Models train side by side instead. OpenMP's threads would hang a forked child.
 }
 
 
 class TLearner:
-    """`held_out` is each member's uplift by the models that did not see them."""
+    """`held_out` is each member's uplift by the models that did not see them. Assumes randomised arms."""
 
     def __init__(self, covariates: Covariates, treated: np.ndarray, y: np.ndarray, seed: int) -> None:
         smaller = min(np.count_nonzero(treated), np.count_nonzero(~treated))
@@ -34,8 +38,7 @@ class TLearner:
         )
         x = _matrix(covariates)
         words = [i for i, column in enumerate(covariates.values()) if isinstance(column, Labels)]
-        settings = {**SETTINGS, "objective": "binary" if ((y == 0) | (y == 1)).all() else "regression"}
-        settings["num_threads"] = _threads(x)
+        settings = {**SETTINGS, "objective": "binary" if is_rate(y) else "regression"}
         # Folds are dealt from an order that the data fixes, so the file's own order cannot matter.
         self._kinds = _kinds(x)
         self._order = np.lexsort((y, 2 * self._kinds + treated))[
@@ -44,18 +47,24 @@ class TLearner:
         x, treated, y = x[self._order], treated[self._order], y[self._order]
         fold = np.where(treated, np.cumsum(treated), np.cumsum(~treated)) % FOLDS
         self.held_out = np.zeros(len(y))
-        self._models: list[tuple[int, lightgbm.Booster]] = []
-        with progress("Fitting uplift models", 2 * FOLDS) as bar:
-            for k in range(FOLDS):
-                unseen = np.flatnonzero(fold == k)
-                for side, sign in ((treated, 1), (~treated, -1)):
-                    seen = np.flatnonzero(side & (fold != k))[:MAX_TRAINING_ROWS]
-                    leaf = {"min_data_in_leaf": max(20, round(2 * math.sqrt(len(seen))))}
-                    data = lightgbm.Dataset(x[seen], y[seen], categorical_feature=words)
-                    model = lightgbm.train(settings | leaf, data, TREES)
-                    self.held_out[self._order[unseen]] += sign * _predict(model, x[unseen])
-                    self._models.append((sign, model))
-                    bar.update(1)
+        unseen = [np.flatnonzero(fold == k) for k in range(FOLDS)]
+        jobs = [(k, sign) for k in range(FOLDS) for sign in (1, -1)]
+
+        def fit(job: tuple[int, int]) -> tuple[lightgbm.Booster, np.ndarray]:
+            k, sign = job
+            seen = np.flatnonzero((treated == (sign > 0)) & (fold != k))[:MAX_TRAINING_ROWS]
+            leaf = {"min_data_in_leaf": max(MIN_LEAF, round(LEAF_PER_ROOT * math.sqrt(len(seen))))}
+            model = lightgbm.train(
+                settings | leaf, lightgbm.Dataset(x[seen], y[seen], categorical_feature=words), TREES
+            )
+            bar.update(1)
+            return model, sign * _predict(model, x[unseen[k]])
+
+        with progress("Fitting uplift models", len(jobs)) as bar:
+            fitted = on_threads(fit, jobs, len(y) * len(jobs))
+        for (k, _), (_, predicted) in zip(jobs, fitted, strict=True):
+            self.held_out[self._order[unseen[k]]] += predicted
+        self._models = [(sign, model) for (_, sign), (model, _) in zip(jobs, fitted, strict=True)]
 
     def scores(self) -> np.ndarray:
         """`held_out`, averaged over members who look alike and so should be targeted alike."""
@@ -65,21 +74,15 @@ class TLearner:
     def predict(self, covariates: Covariates) -> np.ndarray:
         """The uplift of members who were not in the test, averaged over the folds."""
         x = _matrix(covariates)
-        total = np.zeros(len(x))
-        with progress("Scoring other members", len(self._models)) as bar:
-            for sign, model in self._models if len(x) else ():
-                total += sign * _predict(model, x)
-                bar.update(1)
-        return total / FOLDS
-
-
-def _threads(x: np.ndarray) -> int:
-    """On little data, threads mostly wait for each other. 0 asks for all of them."""
-    return 1 if len(x) < 100_000 else 0
+        with progress("Scoring other members"):
+            parts = on_threads(
+                lambda each: each[0] * _predict(each[1], x), self._models if len(x) else [], len(x)
+            )
+        return sum(parts, np.zeros(len(x))) / FOLDS
 
 
 def _predict(model: lightgbm.Booster, x: np.ndarray) -> np.ndarray:
-    return np.asarray(model.predict(x, num_threads=_threads(x)))
+    return np.asarray(model.predict(x, num_threads=1))
 
 
 def _matrix(covariates: Covariates) -> np.ndarray:
@@ -94,7 +97,7 @@ def _kinds(x: np.ndarray) -> np.ndarray:
     kinds = np.zeros(len(x), np.int64)
     for column in x.T:
         values, codes = np.unique(column, return_inverse=True)
-        kinds = np.unique(kinds * len(values) + codes, return_inverse=True)[1]
+        kinds = renumber(kinds * len(values) + codes)[1]
         if kinds.max() == len(x) - 1:
             break
     return kinds

@@ -1,35 +1,36 @@
 """Who responds: the two-model uplift estimate, learnt from an experiment."""
 
-import math
+from functools import partial
 from os import PathLike
 
 import numpy as np
-from scipy.special import chdtrc
 
 from offerpilot.errors import InputError
+from offerpilot.impact.common.arguments import Names, analysis, as_names
 from offerpilot.impact.common.columns import (
-    Names,
-    as_names,
     complete_rows,
     dropped_notes,
     find_level,
     listing,
     read_with_covariates,
     require,
+    require_complete,
     write_scores,
 )
 from offerpilot.impact.common.design import Covariates, Design
-from offerpilot.impact.common.inference import Estimate, estimate, p_text
-from offerpilot.impact.common.result import Check, Result, Shown, conclude, describe
-from offerpilot.impact.common.threads import one_blas_thread
-from offerpilot.impact.targeting.qini import decile_rows, deciles, difference, normalised_area, qini
+from offerpilot.impact.common.inference import ALARM, Estimate, gap_between, p_text
+from offerpilot.impact.common.result import Exhibit, Result, conclude, describe, rows_used
+from offerpilot.impact.experiments.comparisons import sample_ratio
+from offerpilot.impact.targeting import plots
+from offerpilot.impact.targeting.qini import TENTHS, decile_rows, deciles, difference, normalised_area, qini
+from offerpilot.reports import Check
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
 
 CURVE_POINTS = 200
 
 
-@one_blas_thread
+@analysis
 def uplift(
     source: Source,
     *,
@@ -48,14 +49,15 @@ def uplift(
 
     The headline is the average effect. `treated` picks the arm if there are several. `score` names
     a column of your own scores to judge instead. `out` receives a score for every row, in the test or
-    not, beside the `id` column.
+    not, beside the `id` column. Assumes randomised arms, and covariates fixed before the test.
     """
     require(covariates or categorical or score, "name the covariates, or a column of scores")
     require(not (score and out), "out is for the fitted scores, and score replaces those")
     require(seed >= 0, "seed cannot be negative")
     numbers = [outcome, *filter(None, [score])]
+    table = open_table(source)
     columns, known = read_with_covariates(
-        open_table(source), as_names(covariates), as_names(categorical), numbers, [group], control
+        table, as_names(covariates, table.has), as_names(categorical, table.has), numbers, [group], control
     )
     arms = columns.labels[group]
     base = find_level(arms.levels, control, group)
@@ -66,8 +68,12 @@ def uplift(
     )
     arm = find_level(arms.levels, others[0] if treated is None else treated, group)
     require(arm != base, "the treated arm cannot be the control")
-    keep, lost = complete_rows({group: arms, **{name: columns.numbers[name] for name in numbers}})
+    needed: Covariates = {group: arms, **{name: columns.numbers[name] for name in numbers}}
+    keep, lost = complete_rows(needed)
     notes = dropped_notes(lost, columns.rows)
+    require_complete(
+        needed, keep, {f"rows of {arms.levels[code]!r}": arms.codes == code for code in (base, arm)}
+    )
     rows = np.arange(columns.rows)[keep]
     rows = rows[np.isin(arms.codes[rows], (base, arm))]
     if elsewhere := columns.rows - sum(lost.values()) - len(rows):
@@ -77,7 +83,7 @@ def uplift(
     if not overall or not np.ptp(y):
         raise InputError(f"each arm needs at least two rows, and {outcome!r} must vary")
     tested = _among(known, rows)
-    checks = [_randomised(tested, on)]
+    checks = [_randomised({**tested, **({score: columns.numbers[score][rows]} if score else {})}, on)]
     if score:
         held_out = columns.numbers[score][rows]
     else:
@@ -97,7 +103,9 @@ def uplift(
         ranking = f"gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
     else:
         ranking = "shows no greater gain than the rest, so do not target on these scores."
-    points = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
+    picked = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
+    points = [{"members": curve.members[i], "gain": curve.gains[i]} for i in picked]
+    area = normalised_area(curve, on, y)
     by_decile = decile_rows(tenth, held_out, on, y)
     return conclude(
         "uplift",
@@ -106,16 +114,32 @@ def uplift(
         checks=checks,
         notes=notes,
         details={
-            "qini_auc": normalised_area(curve, on, y),
-            "qini": [{"members": curve.members[i], "gain": curve.gains[i]} for i in points],
+            "qini_auc": area,
+            "outcome": outcome,
+            "qini": points,
             "deciles": by_decile,
             "top_half_less_bottom": spread and vars(spread),
             "rows": columns.rows,
             "dropped_rows": columns.rows - len(rows),
         },
-        shown=[Shown("Effect by decile of score, highest first", by_decile)],
-        curves={"outcome": outcome},
-        reading=f"{describe(overall, f'The average effect on {outcome}')} The better-scored half {ranking}",
+        answer=describe(overall, f"the arm {arms.levels[arm]}", outcome),
+        detail=f"That is the average effect. The better-scored half {ranking}",
+        about={
+            "Data": rows_used(table.origin, columns.rows, len(rows)),
+            "Scores": f"column {score}" if score else "a model of each arm, judged on unseen members",
+        },
+        exhibits=[
+            Exhibit(
+                f"Qini curve (normalised area {area:.3f})", figure=partial(plots.qini_curve, points, outcome)
+            ),
+            Exhibit(
+                "Effect by decile of score, highest first",
+                by_decile,
+                ("decile", "members", "score", "effect", "low", "high"),
+                partial(plots.by_decile, by_decile, overall.effect, outcome),
+            ),
+        ],
+        main_table=by_decile,
     )
 
 
@@ -124,8 +148,8 @@ def _among(covariates: Covariates, rows: np.ndarray) -> Covariates:
 
 
 def _top_against_bottom(tenth: np.ndarray, treated: np.ndarray, y: np.ndarray) -> Estimate | None:
-    top, bottom = (difference(treated[half], y[half]) for half in (tenth < 5, tenth >= 5))
-    return estimate(top.effect - bottom.effect, math.hypot(top.se, bottom.se)) if top and bottom else None
+    top, bottom = (difference(treated[half], y[half]) for half in (tenth < TENTHS // 2, tenth >= TENTHS // 2))
+    return gap_between(top, bottom) if top and bottom else None
 
 
 def _randomised(covariates: Covariates, treated: np.ndarray) -> Check:
@@ -134,17 +158,18 @@ def _randomised(covariates: Covariates, treated: np.ndarray) -> Check:
     p_values = {}
     for name, column in covariates.items():
         if isinstance(column, Labels):
-            sizes, ones = np.bincount(column.codes + 1), np.bincount(column.codes + 1, treated)
-            share, used = treated.mean(), sizes > 0
-            statistic = np.sum((ones - share * sizes)[used] ** 2 / sizes[used]) / (share * (1 - share))
-            p_values[name] = chdtrc(max(used.sum() - 1, 1), statistic)
+            counts = np.bincount(
+                2 * (column.codes + 1) + treated, minlength=2 * len(column.levels) + 2
+            ).reshape(-1, 2)
+            counts = counts[counts.any(1)]
+            p_values[name] = sample_ratio(counts, counts.sum(0) / len(treated))[1]
         elif found := difference(treated[known := np.isfinite(column)], column[known]):
             p_values[name] = found.p_value if np.ptp(column[known]) else 1
     if not p_values:
         return Check("Randomisation", None, "No covariates were given.")
     worst = min(p_values, key=lambda name: p_values[name])
     p_value = min(p_values[worst] * len(p_values), 1)
-    if p_value < 0.001:
+    if p_value < ALARM:
         return Check(
             "Randomisation",
             False,

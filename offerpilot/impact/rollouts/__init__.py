@@ -1,0 +1,1 @@
+"""The service's own A/B test, read from its archive."""
