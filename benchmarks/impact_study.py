@@ -16,6 +16,7 @@ from offerpilot import impact
 from offerpilot.impact import sample
 from offerpilot.progress import progress
 
+HORIZON_SEEDS = range(101, 111)
 ARMS: dict[str, Any] = {"group": "arm", "control": "holdout"}
 ROUTES: dict[str, Any] = {"unit": "route", "time": "month", "outcome": "revenue_index"}
 COUNTRIES: dict[str, Any] = {"unit": "country", "time": "month", "outcome": "revenue_index"}
@@ -123,6 +124,7 @@ COVERAGE: dict[str, tuple[float, Callable[[int], Any]]] = {
     "match: caliper, no replacement": (125, matched(method="caliper", replacement=False)),
     "match: kernel": (125, matched(method="kernel")),
     "match: ipw": (125, matched(method="ipw")),
+    "rollout: margin per flight": (241.2, lambda seed: impact.rollout(sample("flights", 200, seed))),
     # Without the offer, 17.57% book.
     "value": (1000 * (0.04 * 90 - (0.1757 + 0.04) * 30), net_value),
 }
@@ -197,8 +199,33 @@ def rows(runs: int, word: str) -> Iterator[list[str]]:
             yield [name, aim, f"{share:.1%}"]
 
 
+def brought_forward(seed: int) -> list[dict]:
+    """The first week and 90 days, where the bandit's offers only bring purchases forward."""
+    result = impact.rollout(
+        sample("offers", seed=seed), horizon="90d", spending=sample("purchases", seed=seed)
+    )
+    checkpoints = result["horizon"]["checkpoints"]
+    return [checkpoints[0], checkpoints[-1]]
+
+
+def horizon_rows() -> Iterator[list[str]]:
+    for found in zip(*map(brought_forward, HORIZON_SEEDS), strict=True):
+        gains = sum(row["verdict"] == "positive" for row in found)
+        effects = [row["effect"] for row in found]
+        yield [
+            f"{found[0]['days']:g} days",
+            f"{min(effects):.1f} to {max(effects):.1f}",
+            f"{gains} of {len(found)}",
+        ]
+
+
 def main(runs: str = "1000", word: str = "") -> None:
     markdown(["Study", "Aim", f"Share of {int(runs):,} runs"], rows(int(runs), word))
+    if word in "horizon":
+        markdown(
+            ["Purchases brought forward", "Effect on revenue per member", "Seeds that find a gain"],
+            horizon_rows(),
+        )
 
 
 if __name__ == "__main__":

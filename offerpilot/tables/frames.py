@@ -46,14 +46,16 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
 
 def _from_polars(series: Any) -> pa.Array:
     """Text with a few values, such as a test's groups, is coded by comparing, far quicker than by hashing."""
-    if str(series.dtype) == "String" and not series.null_count():
-        levels = series.gather_every(len(series) // 256 + 1).unique().sort().to_list()
-        if len(levels) <= FEW_LEVELS:
-            codes, found = np.zeros(len(series), np.int8), 0
-            for code, level in enumerate(levels):
-                hits = (series == level).to_numpy()
-                codes += hits.view(np.int8) * np.int8(code)
-                found += int(np.count_nonzero(hits))
-            if found == len(series):
+    if str(series.dtype) == "String" and len(series) and not series.null_count():
+        # Only what polars does without its thread pool, which a forked child would wait on for ever.
+        levels: list[str] = []
+        codes, row = np.zeros(len(series), np.int8), 0
+        while len(levels) < FEW_LEVELS:
+            levels.append(series[row])
+            hits = (series == levels[-1]).to_arrow()
+            bits = np.unpackbits(np.frombuffer(hits.buffers()[1], np.uint8), bitorder="little")
+            codes += bits[hits.offset :][: len(codes)].view(np.int8) * np.int8(len(levels))
+            if codes[row := int(codes.argmin())]:
+                codes -= 1
                 return pa.DictionaryArray.from_arrays(codes, pa.array(levels, pa.string()), safe=False)
     return series.to_arrow()

@@ -174,3 +174,34 @@ def test_carry_over_is_caught_and_a_washout_removes_it():
 def test_refusals_name_the_cause(bonus, options, message):
     with pytest.raises(InputError, match=message):
         ab(bonus.assign(zero=0, copy=(bonus.arm == "bonus") * 1), **{**ARMS, "outcome": "spend", **options})
+
+
+def test_an_unusable_metric_or_arm_leaves_the_others(bonus):
+    expected = ab(bonus, **ARMS, outcome="spend")
+    bonus = bonus.assign(refunds=0, empty=np.nan, half=bonus.spend.where(bonus.arm == "bonus"))
+    stray = pd.concat([bonus, bonus[:1].assign(arm="a tester")])
+    result = ab(stray, **ARMS, outcome="refunds,spend,empty,tier,half,spend/refunds")
+    assert (result.effect, result.verdict, len(result["comparisons"])) == (
+        expected.effect,
+        expected.verdict,
+        1,
+    )
+    for name in ("refunds", "empty", "tier", "half", "spend/refunds", "a tester"):
+        assert any(repr(name) in warning for warning in result.warnings)
+    assert result["dropped_rows"] == 1
+
+
+def test_an_outcome_that_one_arm_lacks_more_often_fails_a_check(bonus):
+    bonus["spend"] = bonus.spend.mask((bonus.arm == "bonus") & (bonus.spend == 0) & (bonus.member % 2 == 0))
+    assert [
+        row["verdict"] == "unreliable" for row in ab(bonus, **ARMS, outcome="booked,spend")["comparisons"]
+    ] == [False, True]
+
+
+@pytest.mark.parametrize("control", ["None", None])
+def test_none_is_an_arm_among_numbers(bonus, control):
+    offers = bonus.assign(arm=np.where(bonus.arm == "bonus", "10", "None"))
+    assert (
+        ab(offers, group="arm", control=control, outcome="spend").effect
+        == ab(bonus, **ARMS, outcome="spend").effect
+    )

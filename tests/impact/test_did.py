@@ -141,7 +141,7 @@ def test_no_controls_left(routes):
 
 
 @pytest.mark.parametrize("times", [["before", "after"], ["Pre", "Post"], [9, 10]])
-def test_four_means_give_the_articles_estimate_but_no_interval(times):
+def test_four_means_give_an_estimate_but_no_interval(times):
     means = {"u": list("aabb"), "t": times * 2, "y": [100, 109, 90, 93], "d": [0, 1, 0, 0]}
     result = did(means, unit="u", time="t", outcome="y", treated="d")
     assert (result.effect, result["low"], result.verdict) == (approx(6), None, "unreliable")
@@ -151,3 +151,94 @@ def test_labels_with_no_order_are_refused(routes):
     seasons = routes[routes.month < 4].replace({"month": {1: "spring", 2: "summer", 3: "autumn"}})
     with pytest.raises(InputError, match=r"column 'month'.*no clear order"):
         did(seasons, **ROUTES, first_treated="go_live")
+
+
+@pytest.mark.parametrize(
+    ("periods", "starts"),
+    [
+        (lambda m: m.strftime("%Y-%m"), lambda m: (m + pd.Timedelta("1D")).strftime("%Y-%m-%d")),
+        (lambda m: m.strftime("%b %Y"), lambda m: (m + pd.offsets.MonthEnd()).strftime("%Y-%m-%d 18:30")),
+        (lambda m: (m + pd.offsets.MonthEnd()).astype(str), lambda m: (m + pd.Timedelta("9D")).astype(str)),
+        (lambda m: (m + pd.Timedelta("14D")).astype(str), lambda m: (m + pd.Timedelta("20D")).astype(str)),
+        (lambda m: m.strftime("%Y%m"), lambda m: m.strftime("%Y%m02")),
+        (lambda m: range(2001, 2019), lambda m: [f"{year}-07-01" for year in range(2001, 2019)]),
+        (
+            lambda m: pd.period_range("2020Q1", periods=18, freq="Q").strftime("Q%q%Y"),
+            lambda m: pd.date_range("2020-03-01", periods=18, freq="3MS").strftime("%Y-%m"),
+        ),
+        (
+            lambda m: pd.date_range("2024-01-01", periods=18, freq="7D").astype(str),
+            lambda m: pd.date_range("2024-01-04", periods=18, freq="7D").astype(str),
+        ),
+        (lambda m: range(1, 19), lambda m: np.arange(1.5, 19)),
+    ],
+)
+def test_a_period_that_holds_a_launch_is_treated_and_a_note_says_so(routes, periods, starts):
+    expected = did(routes, **ROUTES, first_treated="go_live").effect
+    months = pd.date_range("2024-01-01", periods=18, freq="MS")
+    periods, starts = (np.array(["0", *map(str, spell(months))]) for spell in (periods, starts))
+    dated = routes.assign(month=periods[routes.month], go_live=starts[routes.go_live])
+    result = did(dated, **ROUTES, first_treated="go_live")
+    assert (result.effect, "partly treated" in result.warnings[0]) == (approx(expected), True)
+    wave = routes.go_live.isin([0, 10])
+    pilot = did(dated.assign(pilot=routes.go_live > 0)[wave], **ROUTES, treated="pilot", start=starts[10])
+    assert pilot.effect == approx(did(routes[wave], **ROUTES, treated="live").effect)
+
+
+def test_a_start_between_two_surveys_or_coarser_than_the_periods(routes):
+    wave = routes[routes.go_live.isin([0, 10])].assign(pilot=lambda f: f.go_live > 0)
+    options = {**ROUTES, "treated": "pilot"}
+    surveys = wave[wave.month.isin([2, 11])].assign(
+        month=lambda f: f.month.map({2: "1992-02", 11: "1992-11"})
+    )
+    assert did(surveys, **options, start="1992-04-01").effect == did(surveys, **options).effect
+    daily = did(
+        wave.assign(month=pd.to_datetime(wave.month + 21, unit="D", origin="2024-01-01")),
+        **options,
+        start="2024-02",
+    )
+    assert (daily.effect, "its first day" in daily.warnings[0]) == (
+        approx(did(wave, **options, start=10).effect),
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "gone",
+    [
+        "go_live == 7 and month == 6",
+        "month == 6",
+        "go_live == 0 and month == 6",
+        "month == go_live - 1 and route % 2 == 1",
+    ],
+)
+def test_units_that_lack_their_last_untreated_period_use_an_earlier_one(routes, gone):
+    effect = routes.live * routes.go_live
+    exact = routes.assign(revenue_index=routes.route + routes.month**2 + effect)[~routes.eval(gone)]
+    result = did(exact, **ROUTES, first_treated="go_live")
+    assert result.effect == approx(effect.sum() / routes.live.sum())
+    assert result["treated_units"] == routes[routes.live == 1].route.nunique()
+
+
+@pytest.mark.parametrize("method", ["cs", "twfe"])
+def test_treated_units_counts_only_those_in_the_estimate(routes, method):
+    kept = routes.query("not (go_live == 7 and month < 7 or go_live == 13 and month >= 13)")
+    result = did(kept, **ROUTES, first_treated="go_live", method=method)
+    assert result["treated_units"] == routes[routes.go_live == 10].route.nunique()
+    assert any("treated units" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("marks", [{"treated": "pilot", "start": 10}, {"treated": "live"}])
+def test_treated_units_with_no_later_outcome_are_not_plotted_as_controls(routes, marks):
+    wave = routes[routes.go_live.isin([0, 10])].assign(pilot=lambda f: f.go_live > 0)
+    wave["revenue_index"] = wave.revenue_index.mask((wave.live == 1) & (wave.route % 2 == 0))
+    lines = did(wave, **ROUTES, **marks).page().sections[0].figure().axes[0].lines
+    [controls] = [line.get_ydata() for line in lines if line.get_label() == "never treated"]
+    assert list(controls) == approx(list(wave[~wave.pilot].groupby("month").revenue_index.mean()))
+
+
+def test_card_and_kruegers_plot_has_the_published_means(studies):
+    lines = (
+        did(studies / "card_krueger.csv", **STORES, treated="nj").page().sections[0].figure().axes[0].lines
+    )
+    assert [*lines[-1].get_ydata(), *lines[0].get_ydata()] == approx([23.33, 21.17, 20.44, 21.03], abs=0.005)

@@ -29,7 +29,7 @@ def loyalty():
     return pd.DataFrame(sample("loyalty", 3000))
 
 
-def test_the_loyalty_articles_worked_example():
+def test_two_pairs_worked_by_hand():
     customers = {"joined": [1, 0, 1, 0], "spend": [1000, 800, 600, 550], "score": [0.8, 0.78, 0.5, 0.45]}
     for options in ({"score": "score"}, {"covariates": "score"}):
         assert match(customers, treatment="joined", outcome="spend", **options).effect == approx(125)
@@ -193,3 +193,42 @@ def test_partial_overlap_fails_the_check_until_a_caliper_drops_the_stranded(loya
 def test_refusals_name_the_cause(loyalty, joined, options, message):
     with pytest.raises(InputError, match=message):
         match(loyalty.assign(joined=joined(loyalty.joined)), **JOINING, **options)
+
+
+def test_the_effect_on_everyone_needs_treated_members_like_every_control():
+    random = np.random.default_rng(0)
+    x = random.normal(size=4000)
+
+    def weigh(joined):
+        members = {
+            "x": x,
+            "x2": x**2,
+            "joined": joined,
+            "spend": 30 * x + 5 * joined + random.normal(size=4000),
+        }
+        return match(members, treatment="joined", outcome="spend", covariates="x,x2", method="ipw")
+
+    narrow, wide = weigh((x > 1) & (random.random(4000) < 0.3)), weigh(random.random(4000) < expit(x / 2))
+    assert (narrow["ate"], "No effect on everyone" in narrow.warnings[-1]) == (None, True)
+    assert wide["ate_low"] < 5 < wide["ate_high"]
+
+
+@pytest.mark.parametrize("method", ["nearest", "ipw"])
+@pytest.mark.parametrize(
+    ("score", "sound"),
+    [
+        (lambda true, noise: true, True),
+        (lambda true, noise: true + 1, True),
+        (lambda true, noise: 0 * true, False),
+        (lambda true, noise: noise / 2, False),
+        (lambda true, noise: -true, False),
+        (lambda true, noise: (true + noise) / 1.4, False),
+    ],
+)
+def test_a_supplied_score_is_held_against_the_treatment(method, score, sound):
+    random = np.random.default_rng(0)
+    true, noise = random.normal(size=(2, 4000))
+    joined = random.random(4000) < expit(true)
+    members = {"joined": joined, "spend": true + random.normal(size=4000), "p": expit(score(true, noise))}
+    result = match(members, treatment="joined", outcome="spend", score="p", method=method)
+    assert result.verdict == ("inconclusive" if sound else "unreliable")

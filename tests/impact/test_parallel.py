@@ -39,3 +39,15 @@ def test_missing_dask_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"offerpilot\[dask\]"):
         map_tasks(abs, [1], "local:1")
+
+
+def test_an_adaptive_cluster_is_asked_for_its_first_worker():
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        assert map_tasks(abs, [-1, 2], cluster.scheduler_address) == [1, 2]

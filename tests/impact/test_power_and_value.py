@@ -9,7 +9,7 @@ Z = 1.959964 + 0.841621
 CAMPAIGN = {"members": 100_000, "margin": 80, "points": 1000, "point_cost": 0.008, "fixed_cost": 5000}
 
 
-def test_the_articles_sample_size_for_rates():
+def test_the_textbook_sample_size_for_rates():
     each = Z**2 * (0.05 * 0.95 + 0.055 * 0.945) / 0.005**2
     assert [arm["members"] for arm in power(rate=0.05, effect=0.005)["arms"]] == [np.ceil(each)] * 2
 
@@ -78,3 +78,20 @@ def test_value_needs_a_baseline_and_inherits_a_failed_check():
     with pytest.raises(InputError, match="give the baseline"):
         value(**effect, **CAMPAIGN)
     assert value({**effect, "verdict": "unreliable"}, baseline=0.1, **CAMPAIGN).verdict == "unreliable"
+
+
+def test_value_names_what_it_prices_and_what_was_checked():
+    test = ab(sample("bonus"), group="arm", control="holdout", outcome="spend,booked")
+    first, chosen = value(test, members=10, margin=2), value(test, members=10, margin=2, outcome="booked")
+    assert ("bonus on spend" in first.reading, "--outcome" in first.warnings[0]) == (True, True)
+    assert (chosen.effect, chosen.warnings) == (approx(20 * test["comparisons"][1]["effect"]), [])
+    untested = {**test.to_dict(), "checks": [{"name": "Parallel trends", "passed": None}]}
+    assert [value(each, members=10, margin=2).checks[0].passed for each in (test, untested)] == [True, None]
+    for result, options, message in (
+        (power(rate=0.05, effect=0.01), {}, "no measured effect"),
+        (first, {}, "already money"),
+        (test, {"arm": "other"}, "no such comparison"),
+        (None, {"effect": 3, "low": 1, "high": 2}, "between low and high"),
+    ):
+        with pytest.raises(InputError, match=message):
+            value(result, members=10, margin=2, **options)

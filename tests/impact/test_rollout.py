@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from benchmarks.impact_study import brought_forward
 from offerpilot import InputError
 from offerpilot.archive.store import EventStore
 from offerpilot.impact import rollout, sample
@@ -77,3 +78,110 @@ def test_an_archive_gives_its_sessions_and_its_floor(tmp_path):
     assert result.effect == approx(1 - 2 / 3)
     assert result["ppp"] == approx({"control": 2, "bandit": 1})
     assert (result["recommendation"], rollout(tmp_path, floor=1)["recommendation"]) == ("wait", "ramp")
+
+
+@pytest.fixture
+def flights():
+    return pd.DataFrame(sample("flights", 400))
+
+
+def test_the_flight_is_the_unit_and_totals_are_net_of_cost(flights):
+    result = rollout(flights)
+    totals = (
+        flights.eval("margin = revenue - unit_cost * quantity")
+        .groupby(["group", "stock"])[["revenue", "margin"]]
+        .sum()
+    )
+    bandit, control = totals.loc["bandit"], totals.loc["control"]
+    gain = bandit.mean() - control.mean()
+    assert (result.effect, result.se) == approx(
+        (gain.margin, np.hypot(bandit.margin.sem(), control.margin.sem())), rel=2e-3
+    )
+    assert [result[f"extra_{name}"]["effect"] for name in totals] == approx(list(gain * len(bandit)))
+    assert (result["unit"], result["baseline_offer"]) == ("flight", "off30")
+    assert "against the baseline offer off30, the extra revenue is" in result.reading
+
+
+def test_totals_add_up_each_stages_own_gain():
+    frame = scaled(1.25)
+    members = frame.groupby(["share", "group", "member_id"]).revenue.sum().groupby(["share", "group"])
+    means, counts = members.mean().unstack(), members.size().unstack()
+    result = rollout(frame)
+    assert result["extra_revenue"]["effect"] == approx((means.bandit - means.control) @ counts.bandit)
+    assert result["extra_margin"] == result["extra_revenue"]
+
+
+def test_columns_that_older_archives_leave_null_change_nothing():
+    frame = scaled(1.25)
+    nulls = dict.fromkeys(("stock", "stock_to_come", "unit_cost", "list_price"))
+    assert rollout(frame.assign(**nulls)) == rollout(frame)
+
+
+def test_flights_still_on_sale_are_left_out(flights):
+    seat = flights.groupby("stock").cumcount()
+    flights = flights.assign(stock_to_come=39 - seat, time=pd.to_datetime(flights.stock * 4 + seat, unit="h"))
+    result = rollout(flights[flights.time < pd.to_datetime(1200, unit="h")])
+    assert result.effect == approx(rollout(flights[flights.stock <= 291]).effect, rel=0.1)
+    assert "flights too recent to have closed" in result.warnings[0]
+    assert rollout(flights)["dropped_rows"] == 0
+
+
+def test_arms_that_share_flights_stop_the_rollout(flights):
+    result = rollout(flights.assign(group=np.where(flights.member_id % 2, "bandit", "control")))
+    assert (result["recommendation"], result.verdict) == ("stop", "unreliable")
+
+
+@pytest.mark.parametrize("size", [300, 1000, 6000])
+def test_every_interval_agrees_with_the_verdict(size):
+    for factor in np.geomspace(0.1, 12, 15):
+        result = rollout(scaled(factor, size))
+        row, sure = result["comparisons"][0], result.verdict != "inconclusive"
+        pairs = [
+            (result.low, result.high),
+            (row["lift_low"], row["lift_high"]),
+            [*result["extra_revenue"].values()][1:],
+        ]
+        assert {not low <= 0 <= high for low, high in pairs if low is not None} == {sure}
+        assert ("cannot tell" in result.reading) != sure
+
+
+def test_purchases_brought_forward_show_in_a_week_and_not_in_ninety_days():
+    week, quarter = brought_forward(0)
+    assert (week["verdict"], quarter["verdict"]) == ("positive", "inconclusive")
+    assert rollout(sample("offers"))["recommendation"] == "ramp"
+    result = rollout(sample("offers"), horizon="90d", spending=sample("purchases"))
+    assert (result["recommendation"], "bring forward" in result.reading) == ("wait", True)
+
+
+def test_the_horizon_counts_each_members_own_days():
+    sessions, spending = pd.DataFrame(sample("offers", 2000)), pd.DataFrame(sample("purchases", 2000))
+    began = sessions.set_index("member_id").time
+    for daily in (False, True):
+        dated = spending.assign(time=spending.time.dt.floor("D")) if daily else spending
+        days = (dated.time - dated.member_id.map(began.dt.floor("D") if daily else began)) / pd.Timedelta(
+            "1D"
+        )
+        other = dated[(days >= 0) & (days < 30)].groupby("member_id").revenue.sum()
+        means = (sessions.revenue + sessions.member_id.map(other).fillna(0)).groupby(sessions.group).mean()
+        result = rollout(sessions, horizon="30d", spending=dated)
+        assert result.effect == approx(means.bandit - means.control)
+        assert any("dates without times" in note for note in result.warnings) == daily
+    monthly = spending.assign(time=spending.time.dt.strftime("%Y-%m"))
+    for options, message in (
+        ({}, "too early for a horizon of 90 days"),
+        ({"spending": monthly}, "by the month"),
+        ({"spending": spending.assign(member_id="x")}, "spell their ids alike"),
+        ({"horizon": "soon"}, "such as 90d"),
+    ):
+        with pytest.raises(InputError, match=message):
+            rollout(sessions, **{"horizon": "90d", **options})
+
+
+def test_controls_who_were_ramped_in_give_way_to_the_holdout():
+    first = pd.DataFrame(sample("offers", 4000))
+    moved = first[(first.group == "control") & (first.member_id % 2 == 0)]
+    later = moved.assign(group="bandit", share=1.0, time=moved.time + pd.Timedelta("2D"), revenue=1000)
+    assert rollout(pd.concat([first, later]), horizon="7d").verdict == "unreliable"
+    first.loc[(first.group == "control") & (first.member_id % 2 == 1), "group"] = "holdout"
+    result = rollout(pd.concat([first, later]), horizon="7d")
+    assert (result.verdict, result["comparisons"][0]["control_mean"] < 10) == ("positive", True)

@@ -62,3 +62,22 @@ def test_excluded_and_incomplete_donors_are_left_out(countries):
 def test_refusals_name_the_cause(countries, options, message):
     with pytest.raises(InputError, match=message):
         synth(countries, **{**CARD, **options})
+
+
+@pytest.mark.parametrize("donors", [8, 39])
+def test_the_interval_excludes_zero_only_with_the_reading(countries, donors):
+    countries = countries[countries.country.str[1:].astype(int) <= donors + 1]
+    own = countries.country == "C1"
+    for noise in (0, 2, 4):
+        for shift in np.linspace(-6, 10, 9):
+            index = countries.revenue_index + own * np.where(
+                countries.month < 37, noise * (-1) ** countries.month, shift
+            )
+            result = synth(countries.assign(revenue_index=index), **CARD)
+            assert (result.low <= 0 <= result.high) == ("cannot tell" in result.reading)
+
+
+def test_a_start_inside_a_period_ends_the_fit_before_it(countries):
+    months = pd.period_range("2020-01", periods=48, freq="M").astype(str)
+    result = synth(countries.assign(month=months[countries.month - 1]), **{**CARD, "start": "2023-01-02"})
+    assert (result.effect, "partly treated" in result.warnings[0]) == (synth(countries, **CARD).effect, True)

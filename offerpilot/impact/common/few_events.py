@@ -11,7 +11,17 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import betainc, betaincinv, gammainc, gammaincc, gammainccinv, gammaln, ndtr, ndtri
+from scipy.special import (
+    betainc,
+    betaincinv,
+    gammainc,
+    gammaincc,
+    gammainccinv,
+    gammaincinv,
+    gammaln,
+    ndtr,
+    ndtri,
+)
 
 MAX_SKEW = 0.05  # Of the difference. Up to here a t-test's 5% is under 5.1%.
 CHANCE_SKEW = 2**2 * 6  # A normal sample's skewness has a variance of 6 / n; this is two deviations.
@@ -25,17 +35,21 @@ SMALLEST_CHANCE = 1e-300
 
 @dataclass(frozen=True)
 class Noise:
-    """The error of one arm's mean: its variance, its third cumulant, and the equal units it is worth."""
+    """The error of one arm's mean: sums of its units' shares of it, squared, cubed and without their sign.
+
+    `units` is the number of equally weighted units that the arm is worth.
+    """
 
     variance: float
     third: float
+    absolute: float
     units: float
 
     @classmethod
     def of(cls, scores: np.ndarray, units: float) -> "Noise":
         """From each unit's share of the error."""
         squares = scores * scores
-        return cls(float(squares.sum()), float(squares @ scores), float(units))
+        return cls(float(squares.sum()), float(squares @ scores), float(np.abs(scores).sum()), float(units))
 
 
 def effective_units(weights: np.ndarray) -> float:
@@ -69,16 +83,26 @@ def unit_variance(*arms: Noise) -> float:
     return sum(arm.variance * arm.units**2 for arm in arms) / sum(arm.units for arm in arms)
 
 
-def event_size(*arms: Noise) -> float:
-    """The size of the events that skew the metric, pooled over the arms: about 1 for a low rate."""
+def _skew_scale(*arms: Noise) -> float:
+    """One unit's third moment over its variance, pooled over the arms: about 1 for a low rate."""
     squares = sum(arm.variance * arm.units**2 for arm in arms)
     return sum(arm.third * arm.units**3 for arm in arms) / squares if squares else 0.0
+
+
+def event_size(*arms: Noise) -> float:
+    """The size of the events that skew the metric. For sparse amounts, their mean weighted by size."""
+    scale = _skew_scale(*arms)
+    squares, absolute = (
+        sum(arm.variance * arm.units**2 for arm in arms),
+        sum(arm.absolute * arm.units for arm in arms),
+    )
+    return math.copysign(min(abs(scale), 2 * squares / absolute), scale) if absolute else 0.0
 
 
 def skewed(control: Noise, treated: Noise) -> bool:
     """Whether the difference would be too skewed for a t-test, were there no effect. Even arms never are."""
     zero, one = 1 / control.units, 1 / treated.units
-    size, variance = event_size(control, treated), unit_variance(control, treated)
+    size, variance = _skew_scale(control, treated), unit_variance(control, treated)
     beyond_chance = size**2 * (control.units + treated.units) > CHANCE_SKEW * variance
     return beyond_chance and (size * (one - zero)) ** 2 > MAX_SKEW**2 * variance * (one + zero)
 
@@ -114,7 +138,7 @@ class Gamma:
     def limit(self, side: int, outside: float) -> float:
         mean, deviation, skew = self._curve(side)
         shape = 4 / skew**2
-        quantile = gammainccinv(shape, outside if skew > 0 else 1 - outside)
+        quantile = (gammainccinv if skew > 0 else gammaincinv)(shape, outside)
         return float(side * (mean + deviation * skew / 2 * (quantile - shape)))
 
 

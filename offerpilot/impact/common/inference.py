@@ -14,7 +14,7 @@ ALPHA = 0.05
 ALARM = 0.001  # The level of checks that sound data should almost never fail.
 FEW_UNITS = 10  # An arm of fewer cannot be trusted to show its own variance.
 UNEVEN = 1.5  # Times the smaller arm.
-SMALLEST_TAIL = 1e-12
+SMALLEST_TAIL = 1e-100
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,11 @@ class Estimate:
 
     @property
     def interval(self) -> str:
-        return f"{number(self.low)} to {number(self.high)}"
+        return (
+            f"{number(self.low)} to {number(self.high)}"
+            if math.isfinite(self.high - self.low)
+            else "unbounded"
+        )
 
 
 @dataclass(frozen=True)
@@ -116,11 +120,21 @@ def estimate(effect: float, se: float, df: float = math.inf) -> Estimate:
     return Difference(effect, se, df).estimate()
 
 
+def student_rows(effect: np.ndarray, se: np.ndarray, df: np.ndarray, limit: float) -> list[dict[str, float]]:
+    """`estimate` for many effects at once, as rows, with intervals cut at plus and minus `limit`."""
+    t = np.divide(np.abs(effect), se, out=np.where(effect != 0, np.inf, 0), where=se != 0)
+    margin = -stdtrit(df, ALPHA / 2) * se
+    low, high = np.clip([effect - margin, effect + margin], -limit, limit)
+    table = np.array([effect, se, low, high, 2 * stdtr(df, -t)]).T.tolist()
+    return [dict(zip(Estimate.__annotations__, row, strict=True)) for row in table]
+
+
 def within_range(found: Estimate, y: np.ndarray) -> Estimate:
     """An effect on a rate lies between -1 and 1. `y` holds the outcomes, with NaN for none."""
-    if not (found.low < -1 or found.high > 1) or abs(found.effect) > 1 or not is_rate(y):
+    if not (found.low < -1 or found.high > 1) or not is_rate(y):
         return found
-    return replace(found, low=max(found.low, -1.0), high=min(found.high, 1.0))
+    low, high = np.clip([found.low, found.high], -1, 1).tolist()
+    return replace(found, low=low, high=high)
 
 
 def is_rate(y: np.ndarray) -> bool:
@@ -131,7 +145,7 @@ def gap_between(first: Estimate, second: Estimate, correlation: float = 0.0) -> 
     """The first effect less the second, from intervals that may be lopsided (Zou and Donner, 2008)."""
 
     def combined(a: float, b: float) -> float:
-        return math.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0))
+        return math.sqrt(max(a * a + b * b - 2 * correlation * a * b, 0)) if a + b < math.inf else math.inf
 
     gap = first.effect - second.effect
     down = combined(first.effect - first.low, second.high - second.effect)

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+import pyarrow as pa
 
+from offerpilot.columns.cells import Column
+from offerpilot.columns.times import TimeReader
 from offerpilot.errors import InputError
-from offerpilot.tables import Labels, open_table
+from offerpilot.tables import Labels
 
 DAY = 86_400
 MIN_DATE = 1e7  # Seconds since 1970. Smaller times count periods.
@@ -147,14 +150,11 @@ def _stranger(cells: list[str], periods: int, time_format: str | None) -> int:
 
 
 def _times(cells: list[str], column: str, time_format: str | None) -> np.ndarray:
-    whole = not time_format and all(
-        cell.isascii() and cell.isdecimal() and len(cell) < MAX_DIGITS for cell in cells
-    )
+    counts = not time_format and all(cell.isdecimal() and len(cell) < MAX_DIGITS for cell in cells)
+    reader = TimeReader(Column("the table", column), time_format)
     try:
-        table = open_table({column or "start": np.array(cells, np.int64) if whole else cells})
-        return table.read(times=table.columns, time_format=time_format).times[table.columns[0]]
+        reader.add(pa.array(list(map(int, cells)), pa.int64()) if counts else pa.array(cells, pa.string()), 0)
+        return reader.finish()
     except InputError as error:
         # The row it names is one of the distinct labels, not of the user's table.
-        raise InputError(
-            f"column {str(error).partition(', column ')[2]}" if ", column " in str(error) else error
-        ) from None
+        raise InputError(re.sub(r"^the table(, row \d+,|:) ", "", str(error))) from None

@@ -124,7 +124,10 @@ def describe(found: Estimate, cause: str, outcome: str, p_value: float | None = 
     """The answer in a sentence. `p_value` is the one corrected for other comparisons, if there are any."""
     size = number(found.effect)
     if not math.isfinite(found.high - found.low):
-        return f"The effect of {cause} on {outcome} is {size}, with too little data for an interval."
+        return (
+            f"The data cannot tell whether {cause} changed {outcome}: "
+            f"the estimate is {size}, with no interval."
+        )
     evidence = f"95% interval {found.interval}, {p_text(found.p_value)}"
     if (way := direction(found, p_value)) != "inconclusive":
         change = f"{'raised' if way == 'positive' else 'lowered'} {outcome} by {number(abs(found.effect))}"

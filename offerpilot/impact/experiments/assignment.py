@@ -98,7 +98,11 @@ def assignment(
     require(len(names) <= MAX_ARMS, f"column {group!r} has {len(names):,} arms; the limit is {MAX_ARMS}")
 
     if lost:
-        require_complete(labels, keep, {"rows of the control": labels[group].codes == base})
+        assigned = labels[group].codes
+        others = (assigned >= 0) & (assigned != base)
+        require_complete(
+            labels, keep, {"rows of the control": assigned == base, "rows of the other arms": others}
+        )
     members = [np.flatnonzero(arms == code) for code in range(len(names))]
     clusters = labels[cluster].codes[keep].astype(np.int64) if cluster else None
     earlier = None

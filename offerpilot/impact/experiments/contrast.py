@@ -1,7 +1,6 @@
 """One arm against the control, on one metric."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,8 +18,8 @@ from offerpilot.impact.common.few_events import (
     skewed,
 )
 from offerpilot.impact.common.inference import FEW_UNITS, UNEVEN, Difference, welch_df
+from offerpilot.impact.experiments.moments import Moments
 
-CHUNK_ROWS = 1 << 14  # Small enough to stay in the processor's cache.
 ROUNDING = 1e-13
 MIN_RESIDUAL = 1e-3  # Of a unit's variance, however much of it the fit absorbs.
 GIVEN_AWAY = "the covariates give away the arm, so its effect cannot be told"
@@ -107,9 +106,9 @@ def _two_rates(y: np.ndarray, control: np.ndarray, treated: np.ndarray, lopsided
     """The exact test, if `y` takes two values and the smaller arm expects few of the rarer."""
     sizes = len(control), len(treated)
     enough = MANY_EVENTS * sum(sizes) / min(sizes)
-    if not lopsided and count_events(y, enough, (control, treated)) >= enough:
-        return None
     if len(set(y.take(control[:MANY_EVENTS]).tolist())) > 2:
+        return None
+    if not lopsided and count_events(y, enough, (control, treated)) >= enough:
         return None
     zero, one = y.take(control), y.take(treated)
     low, high = min(zero.min(), one.min()), max(zero.max(), one.max())
@@ -136,10 +135,10 @@ def _for_few_units(found: Contrast, table: Measures) -> Contrast:
     )
 
 
-def _ratio(top: float, bottom: float) -> tuple[float, np.ndarray]:
+def _ratio(top: float, bottom: float) -> tuple[float, list[float]]:
     """A ratio of two means, and how it moves with each: the delta method."""
     require(bottom, "the denominator is zero in one arm")
-    return top / bottom, np.array([1 / bottom, -top / bottom**2])
+    return top / bottom, [1 / bottom, -top / bottom**2]
 
 
 def _denominators(units: float) -> float:
@@ -147,66 +146,53 @@ def _denominators(units: float) -> float:
     return units
 
 
-class _Arm:
-    """The means and centred cross-products of an arm's metric and covariate, which is 0 if there is none."""
-
-    def __init__(self, table: Measures, rows: np.ndarray) -> None:
-        self._columns = [column for column in (table.y, table.per) if column is not None]
-        self._columns += [] if table.x is None else [table.x[0]]
-        self._rows, width, size = rows, len(self._columns), len(rows)
-        # Measured from a row of their own, constant columns come out exactly constant.
-        origin = np.array([column[rows[0]] for column in self._columns])
-        sums, products = np.zeros(width), np.zeros((width, width))
-        for chunk in self._chunks(origin):
-            for i, values in enumerate(chunk):
-                sums[i] += np.einsum("i->", values)
-                for j in range(i + 1):
-                    products[j, i] = products[i, j] = products[i, j] + values @ chunk[j]
-        products -= sums[:, None] * sums / size
-        self._centres = origin + sums / size
-        self._mix = np.zeros((2, width))
-        self._mix[:, 0], self._mix[1, -1] = (1, 0), table.x is not None
-        metric, self.units = self._centres[0], float(size)
-        if table.per is not None:
-            metric, self._mix[0, :2] = _ratio(metric, self._centres[1])
-            self.units = _denominators(size / (1 + products[1, 1] / size / self._centres[1] ** 2))
-        self.means = np.array([metric, self._mix[1] @ self._centres])
-        self.products = self._mix @ products @ self._mix.T
-
-    def noise(self, adjust: np.ndarray, with_third: bool) -> Noise:
-        """The error of the mean of `adjust` times the metric and the covariate."""
-        size, third = len(self._rows), 0.0
-        for chunk in self._chunks(self._centres) if with_third else ():
-            residuals = adjust @ self._mix @ np.array(chunk)
-            third += (residuals * residuals) @ residuals
-        variance = max(float(adjust @ self.products @ adjust), 0) / (size - 1) / size
-        return Noise(variance, float(third) / size**3, self.units)
-
-    def _chunks(self, origin: np.ndarray) -> Iterator[list[np.ndarray]]:
-        for start in range(0, len(self._rows), CHUNK_ROWS):
-            chunk = [
-                column.take(self._rows[start : start + CHUNK_ROWS], mode="clip") for column in self._columns
-            ]
-            for values, first in zip(chunk, origin, strict=True):
-                if first:
-                    values -= first
-            yield chunk
+def _metric(arm: Moments, is_ratio: bool) -> tuple[float, list[float], float]:
+    """An arm's metric, the weights on its columns that move as the metric does, and the units it is worth."""
+    weights = [1.0] + [0.0] * (len(arm.means) - 1)
+    if not is_ratio:
+        return arm.means[0], weights, arm.size
+    per = [0.0, *weights[:-1]]
+    ratio, weights[:2] = _ratio(*arm.means[:2])
+    return ratio, weights, _denominators(arm.size / (1 + arm.cross(per, per) / arm.size / arm.means[1] ** 2))
 
 
 def _welch(table: Measures, control: np.ndarray, treated: np.ndarray, rare: bool) -> Contrast:
-    sizes = (len(control), len(treated))
-    zero, one = _Arm(table, control), _Arm(table, treated)
-    # CUPED (Deng and others, 2013), with the slope pooled over both arms.
-    gap = one.means - zero.means
-    pooled = zero.products[1] + one.products[1] + gap[1] * gap * (math.prod(sizes) / sum(sizes))
-    require(zero.products[1, 1] + one.products[1, 1] or not gap[1], GIVEN_AWAY)
-    adjust = np.array([1, -pooled[0] / pooled[1] if pooled[1] else 0])
-    base = float(zero.means[0] - adjust[1] * gap[1] * sizes[1] / sum(sizes))
-    # Arms this even cannot skew the difference, whatever they hold, which saves a pass.
-    with_third = rare or abs(one.units - zero.units) > MAX_SKEW * math.sqrt(one.units * zero.units)
-    noise = zero.noise(adjust, with_third), one.noise(adjust, with_third)
+    sizes, is_ratio = (len(control), len(treated)), table.per is not None
+    columns = [
+        column
+        for column in (table.y, table.per, None if table.x is None else table.x[0])
+        if column is not None
+    ]
+    # Arms this even cannot skew the difference of plain means, whatever they hold.
+    cubes = rare or is_ratio or abs(sizes[1] - sizes[0]) > MAX_SKEW * math.sqrt(math.prod(sizes))
+    arms = [Moments(columns, rows, cubes) for rows in (control, treated)]
+    (base, top), weights, units = zip(*(_metric(arm, is_ratio) for arm in arms), strict=True)
+    if table.x is not None:  # CUPED (Deng and others, 2013), with the slope pooled over both arms.
+        x, gap = [0.0] * (len(columns) - 1) + [1.0], arms[1].means[-1] - arms[0].means[-1]
+        within, between = sum(arm.cross(x, x) for arm in arms), gap * math.prod(sizes) / sum(sizes)
+        require(within or not gap, GIVEN_AWAY)
+        shared = sum(arm.cross(own, x) for arm, own in zip(arms, weights, strict=True)) + between * (
+            top - base
+        )
+        slope = shared / (within + between * gap) if within else 0.0
+        weights[0][-1] = weights[1][-1] = -slope
+        base, top = base + slope * gap * sizes[1] / sum(sizes), top - slope * gap * sizes[0] / sum(sizes)
+    noise = [
+        Noise(
+            max(arm.cross(own, own), 0) / (arm.size - 1) / arm.size,
+            arm.cubed(own) / arm.size**3 if cubes else 0.0,
+            0.0,
+            count,
+        )
+        for arm, own, count in zip(arms, weights, units, strict=True)
+    ]
+    if rare or skewed(*noise):
+        noise = [
+            replace(each, absolute=arm.absolute(own) / arm.size)
+            for each, arm, own in zip(noise, arms, weights, strict=True)
+        ]
     df = welch_df([arm.variance for arm in noise], sizes)
-    return Contrast(base, base + float(adjust @ gap), noise, 0.0, df, sizes, sizes, rare)
+    return Contrast(base, top, (noise[0], noise[1]), 0.0, df, sizes, sizes, rare)
 
 
 def _regression(table: Measures, split: int, on_treated: bool, rare: bool) -> Contrast:

@@ -1,5 +1,6 @@
 """Difference-in-differences."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,9 @@ from offerpilot.impact.common.inference import (
     Difference,
     Estimate,
     estimate,
+    is_rate,
     p_text,
+    student_rows,
     within_range,
 )
 from offerpilot.impact.common.result import Exhibit, Result, Rows, conclude, describe, rows_used
@@ -311,18 +314,22 @@ def _tables(study: Staggered, panel: Panel, details: dict[str, Any]) -> Rows:
 
     Each figure is judged on the units behind it, and has no error where they are too few to show one.
     """
-    controls = int(study.controls.sum())
+    controls, limit = int(study.controls.sum()), 1 if is_rate(panel.y) else np.inf
 
     def error(found: Effect) -> float:
         return found.se if min(found.units, controls) >= MIN_UNITS else np.nan
 
-    def row(found: Effect) -> dict[str, float]:
-        df = max(min(found.units, controls) - 1, 1)
-        return {**vars(within_range(estimate(found.effect, error(found), df), panel.y)), "units": found.units}
+    def rows(found: Iterable[Effect]) -> Rows:
+        effect, se, units = map(np.array, zip(*found, strict=True))
+        fewest = np.minimum(units, controls)
+        table = student_rows(
+            effect, np.where(fewest >= MIN_UNITS, se, np.nan), np.maximum(fewest - 1, 1), limit
+        )
+        return [{**row, "units": count} for row, count in zip(table, units.tolist(), strict=True)]
 
-    names = panel.periods
+    names, table = panel.periods, rows([*study.overall.values(), *study.events.values()])
     details["pre_trend_p"] = study.pre_trend_p
-    details["averages"] = {name: row(found) for name, found in study.overall.items()}
+    details["averages"] = dict(zip(study.overall, table, strict=False))
     details["cells"] = [
         {
             "cohort": names[g],
@@ -334,5 +341,7 @@ def _tables(study: Staggered, panel: Panel, details: dict[str, Any]) -> Rows:
         }
         for (g, base, t), found in study.cells.items()
     ]
-    details["event_study"] = [{"periods_after": e, **row(found)} for e, found in study.events.items()]
+    details["event_study"] = [
+        {"periods_after": e, **row} for e, row in zip(study.events, table[len(study.overall) :], strict=True)
+    ]
     return details["event_study"]

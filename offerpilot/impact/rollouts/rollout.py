@@ -218,7 +218,7 @@ def _total(row: dict[str, Any]) -> dict[str, float]:
 
 def _earned(totals: dict[str, dict[str, float]], costed: bool, baseline: str, when: str) -> str:
     revenue, margin = (
-        f"{number(total['effect'])} (95% interval {number(total['low'])} to {number(total['high'])})"
+        f"{number(total['effect'])} (95% interval {Estimate(**total, se=0, p_value=1).interval})"
         for total in totals.values()
     )
     if not costed:

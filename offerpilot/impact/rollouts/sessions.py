@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offerpilot.impact.common.columns import indicator, renumber, require
+from offerpilot.impact.common.columns import complete_rows, indicator, renumber, require, require_complete
 from offerpilot.impact.experiments.contrast import Contrast, Measures, contrast
 from offerpilot.tables import Columns, Labels, Table
 
@@ -65,10 +65,16 @@ class Sessions:
         settled = np.isfinite(columns.numbers["revenue"] + columns.numbers["quantity"])
         settled &= columns.numbers.get("settled", 1) == 1
         known = (groups.codes >= 0) & np.isfinite(share)
+        bandit, sold = (
+            in_group(groups, "bandit"),
+            {name: columns.numbers[name] for name in ("revenue", "quantity")},
+        )
+        arms = {"sessions of the bandit": split & bandit, "sessions of the control": split & known & ~bandit}
+        require_complete(sold, complete_rows(sold)[0], arms)
         stock = columns.labels.get("stock")
         found = cls(
             columns,
-            in_group(groups, "bandit"),
+            bandit,
             settled,
             split & known & settled,
             np.zeros(columns.rows, bool) if stock is None else stock.codes >= 0,
