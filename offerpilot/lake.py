@@ -105,6 +105,9 @@ def _without_secrets(text: str) -> str:
 def listing(url: str) -> list[str] | None:
     """The paths of the files under a folder, relative to it, or None if the URL names a file."""
     with _reached(url) as (store, path):
+        with suppress(OSError):  # One file may be readable where its folder may not be listed.
+            if Path(path).suffix and (info := store.info(path))["type"] == "file" and info["size"]:
+                return None
         found = store.find(path)
         if found == [path]:
             return None

@@ -18,7 +18,7 @@ TOLERANCE = 0.01  # of a price, for rounding
 MIN_RUN = 5  # sales in a row at one price, to show that it was the offer's
 MIN_COVERED = 0.7  # of an offer's sales in such runs; with fewer, its price varies by something unknown
 MAX_PRICES = 12  # of one offer in one log, for the same reason
-MAX_REPRICE = 3  # A price this many times today's, or as much less, is in other units or of another product.
+MAX_REPRICE = 3  # Prices this many times today's, or as much less, suggest other units or another route.
 MAX_STRAY_SHARE = 0.05  # of the revenue may be unexplained, such as discounts that were not applied
 FEW_STRAYS = 2
 CHUNK_CELLS = 1 << 20
@@ -73,23 +73,27 @@ class Sales:
             known, retired = np.flatnonzero(evidence[rows]), self.offer[rows[0]] == RETIRED
             for base in (self.list_price[rows], np.ones(len(rows))) if retired else (self.today[rows],):
                 multiple = _steps(self.recorded[rows[known]] / base[known], known, len(rows))
-                if multiple is None:
-                    continue
-                if retired:
-                    shown[rows] = multiple * base
-                elif multiple.min() >= 1 / MAX_REPRICE and multiple.max() <= MAX_REPRICE:
-                    shown[rows] = np.where(same_price(multiple, 1), 1, multiple) * base
-                break
+                if multiple is not None:
+                    shown[rows] = base * np.where(same_price(multiple, 1), 1, multiple)
+                    break
         return shown
 
     def _unexplained(self, shown: np.ndarray, paid: np.ndarray) -> np.ndarray:
         """The purchases that do not fit these prices, if they are too many to pass over."""
         rows = np.flatnonzero(paid & ~np.isnan(shown))
-        price, units, expected = self.recorded[rows], self.quantity[rows], shown[rows]
-        moved = (expected != self.today[rows]) & (self.offer[rows] != RETIRED)
-        # If every price has moved, or several to the list price, the column or the campaign is wrong.
-        undiscounted = np.unique(self.offer[rows[moved & same_price(expected, self.list_price[rows])]])
-        if moved.any() and (moved[self.offer[rows] != RETIRED].all() or len(undiscounted) > 1):
+        price, units, expected, today = (
+            self.recorded[rows],
+            self.quantity[rows],
+            shown[rows],
+            self.today[rows],
+        )
+        moved = (expected != today) & (self.offer[rows] != RETIRED)
+        far = (expected > today * MAX_REPRICE) | (expected < today / MAX_REPRICE)
+        odd = moved & (far | same_price(expected, self.list_price[rows]))
+        # One offer may move far, or to the list price. When several do, the column or the campaign is wrong.
+        if len(np.unique(self.offer[rows[odd]])) > 1:
+            return rows[odd]
+        if moved.any() and not same_price(price, today).any():
             return rows[moved]
         stray = ~same_price(price, expected)
         gap = np.abs(price - expected)[stray] @ units[stray]

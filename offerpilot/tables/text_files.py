@@ -1,9 +1,11 @@
 """CSV and JSON Lines files, which DuckDB streams as text so that no guessed type can round a value."""
 
+import codecs
 import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -86,15 +88,16 @@ class CsvPart(TextPart):
 def open_csv(origin: str) -> Part:
     with open_bytes(origin) as file, pa.input_stream(file, compression=_codec(origin)) as stream:
         head = stream.read(HEAD_BYTES)
-    if b"\0" in head[:64]:
-        raise InputError(f"cannot read {origin}: it is not UTF-8 text; save it as CSV UTF-8")
-    text = io.StringIO(head.decode("utf-8-sig", errors="replace"), newline=None)
+    # The head may end inside a character.
+    text = io.StringIO(codecs.getincrementaldecoder("utf-8-sig")().decode(head), newline=None)
     lines = [line[:MAX_CELL] for line in islice(filter(str.strip, text), SAMPLE_ROWS)]
     separator, width = _layout(lines[:LAYOUT_LINES])
     if width > MAX_COLUMNS:
         raise InputError(f"{origin} has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    sample = [[cell.strip() for cell in row[:width]] for row in rows if "".join(row[: width + 1]).strip(" ")]
+    sample: list[list[str]] = []
+    with suppress(csv.Error):  # A huge cell ends the sample early.
+        sample += ([c.strip() for c in row[:width]] for row in rows if "".join(row[: width + 1]).strip(" "))
     above = header_row(sample) if sample else 0
     header, body = sample[above] if sample else [], sample[above + 1 :]
     mark = usual_mark({cell for row in body for cell in row})
@@ -102,7 +105,7 @@ def open_csv(origin: str) -> Part:
         origin=origin,
         path=absolute(origin),
         names=list(filter(None, header)),
-        empty=not body and len(head) < HEAD_BYTES,
+        empty=not body and len(head) < MAX_CELL,
         habit="?" if separator == ";" and mark != "," else mark,
         separator=separator,
         width=width,

@@ -320,3 +320,7 @@ def test_an_arm_called_none_survives_among_numbers():
         "10",
         "n/a",
     ]
+
+
+def test_a_huge_cell_does_not_hide_the_table(csv):
+    assert list(numbers(csv("x,y\n" + "".join(f'{i},"{"a" * 200_000}"\n' for i in range(3))))) == [0, 1, 2]

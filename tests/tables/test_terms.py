@@ -4,9 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from offerpilot.archive.store import EventStore
 from offerpilot.campaign import parse_campaign
 from offerpilot.errors import InputError
 from offerpilot.logs import RETIRED, read_log, read_logs
+from tests.sidecar import events
 
 SESSIONS = 2000
 DISCOUNTS = {"full": 0, "some": 0.25, "half": 0.5}
@@ -111,8 +113,9 @@ def test_missing_session_ids_are_not_repeats():
         lambda log: log["price"] * 1.2,
         lambda log: log["price"] * log["quantity"],
         lambda log: log["fare"],
+        lambda log: log["price"] / np.repeat([6, 1], SESSIONS // 2),
     ],
-    ids=["two routes", "a rare route", "cents", "with tax", "a total", "the list price"],
+    ids=["two routes", "a rare route", "cents", "with tax", "a total", "the list price", "sorted by route"],
 )
 def test_prices_that_do_not_fit_are_refused(wrong):
     log = history()
@@ -165,3 +168,26 @@ def test_an_id_that_another_log_reuses_is_another_session():
     early, late = history(0), history(1) | {"time": START + 1e6 + np.arange(SESSIONS)}
     assert len(read_logs(campaign(), [early, late])) == 2 * SESSIONS
     assert len(read_logs(campaign(time=None), [early, late])) == 2 * SESSIONS
+
+
+def test_an_archive_gives_its_terms_and_the_prices_shown(tmp_path):
+    stock = {"stock": "AC1", "stock_left": 3, "stock_to_come": 9.5, "unit_cost": 0.25, "max_quantity": 2}
+    happened = [
+        events.decision("a", 0, eligible=["high", "gone"], **stock),
+        events.outcome("a", 1, 0, unfilled=2),
+        events.decision("b", 2, offer=None, price=None),
+        events.decision("c", 3, price=1.75),
+        events.outcome("c", 4, 0),
+        events.decision("d", 5, offer="gone", price=1.25),
+        events.outcome("d", 6, 0, offer="gone"),
+    ]
+    EventStore(tmp_path / "archive", events.CAMPAIGN).append(list(events.stamped(happened)))
+    log = read_log(events.CAMPAIGN, tmp_path / "archive")
+    assert (list(log.offer), list(log.unfilled)) == ([0, 2, 0, RETIRED], [2, 0, 0, 0])
+    np.testing.assert_array_equal(log.price, [np.nan, np.nan, 1.75, 1.25])
+    assert log.candidates(events.CAMPAIGN).cap[:2].tolist() == [[2, 0], [10, 10]]
+    assert (log.stock.levels, log.stock_to_come[0], log.unit_cost[0]) == (["AC1"], 9.5, 0.25)
+    assert list(read_log(events.CAMPAIGN, tmp_path / "archive", randomised=True).offer) == [0, 2]
+    past = {"shown": ["high"], "bought": [3], "age": [40], "price": [9], "tier": ["blue"], "route": ["YUL"]}
+    joined = read_logs(events.CAMPAIGN, [past, tmp_path / "archive", f"{tmp_path}/./archive"])
+    assert (list(joined.offer), list(joined.stock.codes)) == ([1, *log.offer], [-1, 0, -1, -1, -1])
