@@ -111,6 +111,7 @@ def test_a_campaign_is_drafted_trained_and_evaluated_in_the_lake(root, capsys):
     assert b"<svg" in read_bytes(f"{root}/report.html")
     assert main(["evaluate", campaign, log, "--report", log]) == 2
     assert "would replace the input" in capsys.readouterr().err
+    assert main(["serve", model]) == 2 and "--data-dir" in capsys.readouterr().err
     assert not list(Path().iterdir())
 
 

@@ -17,6 +17,7 @@ from urllib.parse import quote
 from redis import RedisError
 
 from offerpilot.errors import InputError
+from offerpilot.files import is_url
 from offerpilot.ledger.connection import connect
 from offerpilot.progress import progress
 from offerpilot.service.runtime.data_folder import DataFolder
@@ -38,6 +39,8 @@ log = logging.getLogger("offerpilot")
 
 
 def default_data_dir(model_dir: str | PathLike[str]) -> Path:
+    if is_url(model_dir):
+        raise InputError("a model in a lake has no folder for its state; give --data-dir or --redis")
     return Path(model_dir) / "state"
 
 
