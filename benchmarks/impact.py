@@ -2,8 +2,8 @@
 
     python -m benchmarks.impact [WORD]
 
-WORD picks the jobs whose names start with it. Each time is the best of a few runs, and each row shows both
-sides' answers. offerpilot's time includes its checks, which the peers do not run.
+WORD picks the jobs whose names start with it. Each time is the best of a few runs. Where the answers
+differ, both stand beside the ratio. offerpilot's time includes its checks, which the peers do not run.
 """
 
 import sys
@@ -21,6 +21,7 @@ from benchmarks.measure import markdown, timed
 from offerpilot import impact
 
 Job = tuple[str, Callable[[], float], str, Callable[[], float]]
+SAME = 1e-4  # Answers within this share of each other agree.
 METRICS = ["booked", "spend", "spend/seats"]
 
 
@@ -43,6 +44,13 @@ def ab_jobs() -> Iterator[Job]:
         columns = impact.sample("bonus", size)
         used = pl.DataFrame(
             {name: columns[name] for name in ("arm", "booked", "seats", "spend", "past_spend")}
+        )
+        uneven = used.filter((pl.col("arm") == "bonus") | (pl.int_range(size) % 9 == 0))
+        yield (
+            f"ab, 3 metrics, 10% holdout, {len(uneven):,} rows, polars",
+            partial(ours, uneven, outcome=METRICS, split="bonus=9,holdout=1"),
+            "tea-tasting",
+            partial(theirs, uneven, **three),
         )
         for kind, frame in (("polars", used), ("pandas", used.to_pandas())):
             name = f"{size:,} rows, {kind}"
@@ -171,10 +179,12 @@ def rows(word: str) -> Iterator[list[str]]:
         for name, ours, peer, theirs in jobs():
             if name.startswith(word):
                 (own, effect), (other, answer) = timed(ours), timed(theirs)
-                times = f"{own * 1000:,.1f} ms", f"{peer}: {other * 1000:,.1f} ms", f"{other / own:,.1f}x"
-                yield [name, *times, f"{effect:.5g}, {answer:.5g}"]
+                ratio = f"{other / own:,.1f}x"
+                if abs(effect - answer) > SAME * abs(effect):
+                    ratio += f" (the peer finds {answer:.4g}, and offerpilot {effect:.4g})"
+                yield [name, f"{own * 1000:,.1f} ms", f"{peer}: {other * 1000:,.1f} ms", ratio]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    markdown(["Job", "offerpilot", "Peer", "Speed-up", "Effects"], rows("".join(sys.argv[1:])))
+    markdown(["Job", "offerpilot", "Peer", "Speed-up"], rows("".join(sys.argv[1:])))

@@ -70,7 +70,11 @@ class _Method:
         self.add("--by", metavar="FIELD", help=f"also give {what} in each group of a field, such as tier")
 
     def planned_size(self) -> None:
-        self.number("--planned-size", "where always-valid intervals are tightest (default 20000)", kind=int)
+        self.number(
+            "--planned-size",
+            "where always-valid intervals are tightest (default 20000, or 500 flights)",
+            kind=int,
+        )
 
 
 def _names(text: str) -> list[str]:

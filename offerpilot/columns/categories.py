@@ -87,7 +87,7 @@ class LabelReader:
     def finish(self) -> Labels:
         values = pa.chunked_array(self._values, pa.large_string()).combine_chunks()
         ranks = to_numpy(pc.rank(values, tiebreaker="dense")).astype(np.int32) - 1
-        present = to_numpy(values.is_valid())
+        present = to_numpy(values.is_valid()) if values.null_count else np.ones(len(values), bool)
         ranks[~present] = -1
         examples = np.empty(ranks.max(initial=-1) + 1, np.int64)
         examples[ranks[present]] = np.flatnonzero(present)
@@ -121,7 +121,11 @@ def _gaps(labels: Labels, named: Collection[str]) -> list[str]:
 def _one_case(labels: Labels) -> Labels:
     """Levels that differ only in letter case become their most frequent spelling."""
     levels = labels.levels
-    if len(levels) > MAX_WORDS or len(set(map(caseless, levels))) == len(levels):
+    if (
+        len(levels) > MAX_WORDS
+        or "".join(levels).isdecimal()
+        or len(set(map(caseless, levels))) == len(levels)
+    ):
         return labels
     counts = np.bincount(labels.codes + 1, minlength=len(levels) + 1)[1:]
     usual = {caseless(levels[i]): levels[i] for i in np.argsort(counts, kind="stable")}
@@ -144,6 +148,6 @@ def _encode(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
             if len(unused) > 2:
                 unused[:] = True
                 unused[codes] = False
-            return codes, pa.array(low + np.arange(len(unused)), mask=unused)
+            return codes, pa.array(low + np.arange(len(unused)), mask=unused if unused.any() else None)
     coded = pc.dictionary_encode(cells, null_encoding="encode")
     return to_numpy(coded.indices), coded.dictionary

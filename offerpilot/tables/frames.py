@@ -15,10 +15,12 @@ FEW_LEVELS = 4
 class FrameTable(Table):
     def __init__(self, frame: Any, origin: str = "the table") -> None:
         self.origin = origin
-        if hasattr(frame, "collect"):
+        if hasattr(type(frame), "collect"):
             frame = frame.collect()
         self._frame = frame
-        self._keys = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
+        self._keys = list(
+            frame.column_names if hasattr(type(frame), "column_names") else getattr(frame, "columns", frame)
+        )
         self.columns = [str(key) for key in self._keys]
         if not self.columns:
             raise InputError("the table has no columns")
@@ -34,7 +36,7 @@ class FrameTable(Table):
 def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if hasattr(values, "to_arrow"):
+    if hasattr(type(values), "to_arrow"):
         return _from_polars(values)
     try:
         # For plain floats NaN already means missing, and looking for it would cost a pass.

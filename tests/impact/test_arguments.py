@@ -67,7 +67,7 @@ def test_other_forms_of_arguments(tmp_path):
         no_replacement=True,
         report=page,
     )
-    assert "--no-replacement" in page.read_text()
+    assert "no-replacement" in page.read_text()
     assert (
         impact.match(members.rename(columns={"age": "age, years"}), **options, covariates="age, years")[
             "balance"

@@ -11,6 +11,7 @@ from pytest import approx
 
 from offerpilot.cli import main
 from offerpilot.impact import sample
+from tests.browser import read_reports
 
 ARMS = "--group arm --control holdout"
 MATCH = "match --treatment joined --outcome spend --covariates"
@@ -90,14 +91,22 @@ def test_row_order_unit_names_and_file_style_change_nothing(name, size, unit, co
     assert headline(capsys, command, tmp_path / "saved.csv") == approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "size", "_", "command"), {job[3].split()[0]: job for job in COMMANDS}.values()
-)
-def test_each_method_prints_a_reading_and_draws_a_report(name, size, _, command, tmp_path, capsys):
-    data, page = tmp_path / "data.csv", tmp_path / "report.html"
-    assert main(["impact", "sample", name, "--size", str(size), "--out", str(data)]) == 0
-    assert "95% interval" in " ".join(run(capsys, command, data, "--report", page).split())
-    assert "<svg" in page.read_text()
+def test_every_report_opens_with_its_answer_and_reads_on_a_phone(tmp_path, capsys):
+    bookings = tmp_path / "purchases.csv"
+    assert main(["impact", "sample", "purchases", "--size", "2000", "--out", str(bookings)]) == 0
+    jobs = [
+        *{job[3].split()[0]: job for job in COMMANDS}.values(),
+        ("flights", 200, None, "rollout --by buyer"),
+        ("offers", 2000, None, f"rollout --horizon 90d --spending {bookings}"),
+    ]
+    pages, answers = [tmp_path / f"{index}.html" for index in range(len(jobs))], []
+    for (name, size, _, command), page in zip(jobs, pages, strict=True):
+        assert main(["impact", "sample", name, "--size", str(size), "--out", str(tmp_path / "data.csv")]) == 0
+        printed = run(capsys, command, tmp_path / "data.csv", "--report", page)
+        assert "95% interval" in " ".join(printed.split())
+        answers.append(printed.splitlines()[2][:15])
+    for answer, text in zip(answers, read_reports(*pages), strict=True):
+        assert text.index(answer) < text.index("What was analysed") < text.index("data.csv")
 
 
 def test_value_reads_another_methods_json_and_labels_stay_text(tmp_path, capsys):

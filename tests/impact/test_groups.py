@@ -62,6 +62,7 @@ def test_a_rollout_shows_who_is_offered_the_dearest_price():
         approx([0.8, 0.1], abs=0.03),
         approx(0.21, abs=0.01),
     )
+    assert by_name(result)["returning"]["low"] < 7.2 < by_name(result)["returning"]["high"] < 15
     assert result["by"]["price_p_value"] < 1e-4
     assert "prices differ by buyer" in result.reading
     assert rollout(sessions, by="coin")["by"]["price_p_value"] > 0.05

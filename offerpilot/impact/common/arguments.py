@@ -43,7 +43,9 @@ def analysis(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]
         with one_blas_thread():
             result = method(*args, **options)
         flags = [_flag(name, options[name]) for name in kinds if name in options and name not in PLACES]
-        result = replace(result, about={**result.about, "Options": " ".join(filter(None, flags))})
+        result = replace(
+            result, about={**result.about, "Options": "; ".join(filter(None, flags)) or "the defaults"}
+        )
         if report:
             result.write_report(report)
         return result
@@ -81,10 +83,10 @@ def _parsed(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
 def _flag(name: str, value: Any) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool) and name in ("replacement", "sequential"):
-        return "--no-replacement" * (not value) if name == "replacement" else f"--{flag}" * value
+        return "no-replacement" * (not value) if name == "replacement" else flag * value
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     text = (
         ",".join(value) if isinstance(value, list) else f"{value:.12g}" if isinstance(value, float) else value
     )
-    return f"--{flag} {text}" if text != "" else ""
+    return f"{flag} {text}" if text != "" else ""

@@ -97,9 +97,9 @@ def design_matrix(covariates: Covariates, rows: int) -> np.ndarray:
 
 def invert(gram: np.ndarray) -> tuple[np.ndarray, int]:
     """The pseudo-inverse and rank of a cross-product matrix, so that redundant terms do no harm."""
-    scale = np.sqrt(np.diag(gram))
+    scale = np.sqrt(gram.diagonal())
     scale = np.divide(1, scale, out=np.zeros_like(scale), where=scale > FLAT * scale.max(initial=0))
-    values, vectors = np.linalg.eigh(gram * np.outer(scale, scale))
+    values, vectors = np.linalg.eigh(gram * (scale[:, None] * scale))
     kept = values > REDUNDANT
     basis = vectors[:, kept] * scale[:, None]
     return (basis / values[kept]) @ basis.T, int(kept.sum())

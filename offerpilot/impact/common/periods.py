@@ -27,6 +27,7 @@ SHORTEST = {
     4: 0,
 }  # Of the span that a label names, by its detail.
 _PACKED = re.compile(r"((?:19|20)\d\d)(?:(0[1-9]|1[0-2])([0-3]\d)?)?")
+_COUNT = re.compile(r"-?[0-9]{1,2}")  # Too short to spell a date.
 _NUMBER = re.compile(r"-?[\d.]+")
 
 
@@ -115,6 +116,8 @@ def order_periods(
     words = [cell.lower() for cell in cells]
     if set(words) in ({"before", "after"}, {"pre", "post"}):
         read = np.array([word in ("after", "post") for word in words], float)
+    elif not time_format and all(map(_COUNT.fullmatch, cells)):
+        read = np.array(cells, float)
     else:
         cells = cells if time_format else _unpacked(cells)
         try:

@@ -25,6 +25,7 @@ def forest(rows: Rows, names: Sequence[str], kind: str, xlabel: str) -> "Figure"
     axes.plot([row["effect"] for row in rows], at, "o", color=BLUE, label=INTERVAL)
     axes.axvline(0, color=GREY, linewidth=1, label="no effect")
     axes.set_yticks(at, names)
+    axes.locator_params(axis="x", nbins=4)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=xlabel, ylabel=kind)
     return figure
 

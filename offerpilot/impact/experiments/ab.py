@@ -11,7 +11,7 @@ from offerpilot.errors import InputError
 from offerpilot.impact.common import subgroups
 from offerpilot.impact.common.arguments import Names, analysis, as_names
 from offerpilot.impact.common.columns import read_with_covariates, require
-from offerpilot.impact.common.inference import FEW_UNITS, Estimate, direction, holm
+from offerpilot.impact.common.inference import ALPHA, FEW_UNITS, Estimate, direction, holm
 from offerpilot.impact.common.plots import MAX_LINES, forest
 from offerpilot.impact.common.result import Exhibit, Result, Rows, conclude, describe, failed, rows_used
 from offerpilot.impact.experiments.assignment import Assignment, assignment
@@ -210,7 +210,7 @@ def _detail(rows: Rows, skipped: int, sequential: bool) -> str:
     )
     text += lift_text(first)
     if len(rows) > 1:
-        clear = sum(row["verdict"] in ("positive", "negative") for row in rows)
+        clear = sum(row["p_holm"] < ALPHA for row in rows)
         text += f" Of the {len(rows)} comparisons, {clear} stand{'s' * (clear == 1)} after Holm's correction."
     if skipped:
         text += f" {skipped} could not be made: see the notes."
@@ -228,18 +228,8 @@ def _method(found: Comparison, sequential: bool) -> str:
 
 
 def _exhibits(rows: Rows, base: str) -> list[Exhibit]:
-    columns = [
-        "arm",
-        "outcome",
-        "control_mean",
-        "effect",
-        "low",
-        "high",
-        "lift",
-        "p_value",
-        *["p_holm"] * (len(rows) > 1),
-        "verdict",
-    ]
+    p_value = "p_holm" if len(rows) > 1 else "p_value"
+    columns = ("arm", "outcome", "control_mean", "effect", "low", "high", "lift", p_value, "verdict")
     exhibits = [Exhibit("Comparisons", rows, columns, keys=2)]
     for outcome in list(dict.fromkeys(row["outcome"] for row in rows))[:MAX_LINES]:
         own = [row for row in rows if row["outcome"] == outcome]

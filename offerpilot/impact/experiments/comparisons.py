@@ -74,8 +74,8 @@ def group_effect(name: str, found: Contrast, planned_size: int | None, measures:
     return GroupEffect(name, partial(interval, found, planned_size, measures), fields, found.scores)
 
 
-def check_planned_size(planned_size: int) -> None:
-    require(planned_size > 0, "planned_size must be positive")
+def check_planned_size(planned_size: int | None) -> None:
+    require(planned_size is None or planned_size > 0, "planned_size must be positive")
 
 
 def sample_ratio(counts: np.ndarray, shares: np.ndarray) -> tuple[float, float]:

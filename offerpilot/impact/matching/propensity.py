@@ -122,7 +122,7 @@ class Members:
         self._levels = treated_levels(values, spec.treatment, spec.control)
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
-        self.groups = _joined_labels([part.groups for part in parts]) if spec.by else None
+        self.groups = Labels.joined([part.groups for part in parts]) if spec.by else None
         self._kept = [(part.rows, part.keep) for part in parts]
         self._size, sizes = len(self.y), [len(part.y) for part in parts]
         self._ends = np.cumsum(sizes)[:-1]
@@ -213,14 +213,6 @@ class Members:
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
-def _joined_labels(parts: list[Labels]) -> Labels:
-    levels = sorted({level for part in parts for level in part.levels})
-    places = {level: code for code, level in enumerate(levels)}
-    return Labels(
-        _joined([np.array([*map(places.get, part.levels), -1])[part.codes] for part in parts]), levels
-    )
 
 
 def _survey(part: Part) -> tuple[Design, Part]:

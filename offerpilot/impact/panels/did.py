@@ -190,7 +190,7 @@ def did(
             Exhibit(
                 "Event study, against the period before treatment",
                 events,
-                ("periods_after", "effect", "low", "high", "p_value", "units"),
+                ("periods_after", "effect", "low", "high"),
                 partial(plots.event_study, events, *axis) if events else None,
             ),
         ],

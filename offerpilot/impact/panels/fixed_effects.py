@@ -35,9 +35,9 @@ def fixed_effects(y: np.ndarray, treated: np.ndarray, pooled: bool = False) -> F
     seen, scores = ~np.isnan(y), np.zeros(y.shape[1])
     used = np.ones(len(scores), bool)
     if seen.all():
-        y, d = (z - z.mean(0) for z in (y, treated.astype(float)))
-        y -= y.mean(1, keepdims=True)
-        d -= d.mean(1, keepdims=True)
+        y, d = (z - z.sum(0) / len(z) for z in (y, treated.astype(float)))
+        for z in (y, d):
+            z -= z.sum(1, keepdims=True) / z.shape[1]
     else:
         used = seen.sum(0) > 1  # A unit seen once is fitted exactly, and says nothing.
         cells = np.ix_(seen.any(1), used)

@@ -7,7 +7,7 @@ its variance.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -15,7 +15,6 @@ from scipy.special import chdtrc, fdtrc
 from offerpilot.impact.common.design import invert
 from offerpilot.impact.panels.cohorts import Cells, Cohort, cohort_cells, cohorts_of
 
-Scored: TypeAlias = tuple[float, np.ndarray]
 LEAD_BLOCKS = 4
 MAX_TESTED_CELLS = 30
 UNITS_PER_LEAD, CONTROLS_PER_CELL, UNITS_PER_BLOCK = 10, 5, 3  # What a covariance needs to be trusted.
@@ -86,12 +85,13 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
         events.add(cohort, late, found.effects[after], valid[after])
         total = found.effects[after].sum()
         overall.add(cohort, np.s_[:], np.array([total, total / count]), np.array([count, 1]))
+        shares = np.array([[cohort.size], [cohort.size / count]])
         for side, part in found.sides:
             event_scores[early, side] -= cohort.size * _back_sums(part[back])
             event_scores[late, side] += cohort.size * part[after]
-            overall_scores[:, side] += np.outer([cohort.size, cohort.size / count], part[after].sum(0))
+            overall_scores[:, side] += shares * part[after].sum(0)
         if few_cells:
-            placebos.append((found.effects[back], _dense(found, back, units)))
+            placebos.append((found, back))
     if not cells:
         return None
 
@@ -101,14 +101,17 @@ def staggered(y: np.ndarray, first: np.ndarray, x: np.ndarray | None, not_yet: b
     treated, controls = used[0], used[1] & ~used[0]
     sizes = int(treated.sum()), int(used[1].sum())
     ample = all(min(cohort.size, sizes[1]) >= UNITS_PER_LEAD * cohort.base for cohort in cohorts)
-    if ample and 0 < sum(len(effects) for effects, _ in placebos) <= sizes[1] / CONTROLS_PER_CELL:
-        pre_trend_p = _wald(*map(np.concatenate, zip(*placebos, strict=True)))
+    if ample and 0 < sum(back.stop - back.start for _, back in placebos) <= sizes[1] / CONTROLS_PER_CELL:
+        steps = [found.effects[back] for found, back in placebos]
+        pre_trend_p = _wald(
+            np.concatenate(steps), np.concatenate([_dense(*each, units) for each in placebos])
+        )
     else:
         pre_trend_p = _hotelling(means, event_scores, earlier, min(sizes[0], int(controls.sum())))
     scored = {
         "simple": (averages[0], overall_scores[0]),
         "by_cohort": (averages[1], overall_scores[1]),
-        "by_event_time": _mean(means, event_scores, later),
+        "by_event_time": [part[0] for part in _block_means(means, event_scores, later, 1)],
     }
     errors, back_order = np.sqrt(np.einsum("tu,tu->t", event_scores, event_scores)), np.argsort(order)
     return Staggered(
@@ -140,10 +143,11 @@ class _Means:
         """The means. Their weighted `scores` are completed in place: the cohorts' sizes are estimates too."""
         weights = np.maximum(self.weights, 1)
         means = self._totals / weights
-        for cohort, rows, effects, counts in self._parts:
-            scores[rows, cohort.units] += (effects - counts * means[rows])[:, None]
-        for row in np.flatnonzero(self.weights):
-            scores[row] /= weights[row]
+        for cohort, own, effects, counts in self._parts:
+            scores[own, cohort.units] += (effects - counts * means[own])[:, None]
+        rows = np.flatnonzero(self.weights)
+        span = slice(rows[0], rows[-1] + 1)
+        scores[span] /= weights[span, None]
         return means
 
 
@@ -162,9 +166,17 @@ def _dense(found: Cells, rows: slice, units: int) -> np.ndarray:
     return scores
 
 
-def _mean(effects: np.ndarray, scores: np.ndarray, rows: np.ndarray) -> Scored:
-    weights = np.bincount(rows - rows[0]) / len(rows)
-    return effects[rows].mean(), weights @ scores[rows[0] : rows[-1] + 1]
+def _block_means(
+    effects: np.ndarray, scores: np.ndarray, rows: np.ndarray, blocks: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The means of runs of `rows`, as even in length as can be, and their scores."""
+    weights, start = np.zeros((blocks, rows[-1] + 1 - rows[0])), 0
+    for block in range(blocks):
+        size = len(rows) // blocks + (block < len(rows) % blocks)
+        weights[block, rows[start : start + size] - rows[0]] = 1 / size
+        start += size
+    span = slice(rows[0], rows[-1] + 1)
+    return weights @ effects[span], weights @ scores[span]
 
 
 def _statistic(effects: np.ndarray, scores: np.ndarray) -> tuple[float, int]:
@@ -181,6 +193,5 @@ def _hotelling(effects: np.ndarray, scores: np.ndarray, leads: np.ndarray, units
     """Small cohorts cannot estimate a covariance for every period, so test a few averages of the leads."""
     if not (count := min(len(leads), LEAD_BLOCKS, units // UNITS_PER_BLOCK)):
         return None
-    blocks = [_mean(effects, scores, block) for block in np.array_split(leads, count)]
-    statistic, rank = _statistic(*map(np.array, zip(*blocks, strict=True)))
+    statistic, rank = _statistic(*_block_means(effects, scores, leads, count))
     return float(fdtrc(rank, units - rank, statistic * (units - rank) / (rank * units))) if rank else None

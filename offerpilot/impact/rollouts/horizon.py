@@ -8,6 +8,7 @@ import numpy as np
 from offerpilot.errors import InputError
 from offerpilot.impact.common.columns import complete_rows, dropped_notes, renumber, require
 from offerpilot.impact.common.inference import Estimate, direction
+from offerpilot.impact.common.periods import DAY
 from offerpilot.impact.common.result import Exhibit, Rows
 from offerpilot.impact.experiments.comparisons import comparison, interval
 from offerpilot.impact.experiments.contrast import Contrast, Measures, contrast
@@ -17,9 +18,9 @@ from offerpilot.reports import Check
 from offerpilot.tables import Source, open_table
 from offerpilot.text import number
 
-DAY = 86_400
 CHECKPOINTS = (7, 14, 30, 60, 90, 180)  # Days.
 SPENDING = ("member_id", "time", "revenue")
+LASTING_ARMS = "Lasting arms"
 MAX_MOVED = 0.1  # Of the control members, to the bandit.
 MONTH_DAYS = range(28, 32)
 
@@ -38,6 +39,10 @@ class FollowUp:
     @property
     def whole(self) -> Measures:
         return self.totals[max(self.totals)]
+
+    @property
+    def buyers(self) -> list[int]:
+        return [int(np.count_nonzero(self.whole.y[arm])) for arm in (self.control, self.bandit)]
 
     def compare(self, measures: Measures, inside: np.ndarray | None = None) -> Contrast:
         """`inside` marks a group's sessions. A member belongs where they first did."""
@@ -69,11 +74,13 @@ class FollowUp:
             text += f"and in the days after them {number(later.effect)} ({later.interval})."
             if direction(first) == "positive" and direction(later) == "negative":
                 text += " So the bandit's offers bring forward purchases that would have come later."
-        columns = ("days", "control_mean", "effect", "low", "high", "lift", "verdict")
+        columns = ("days", "effect", "low", "high")
         return (
             details,
             text,
-            Exhibit("Revenue per member since first exposure", rows, columns, partial(plots.over_time, rows)),
+            Exhibit(
+                "Extra revenue per member since first exposure", rows, columns, partial(plots.over_time, rows)
+            ),
         )
 
 
@@ -149,13 +156,13 @@ def _controls(
     text = f"{share:.0%} of the control members met the bandit within the horizon"
     if by_flight:
         return control, Check(
-            "Lasting arms", None, f"{text}: each flight draws anew, so this is the effect of the first."
+            LASTING_ARMS, None, f"{text}: each flight draws anew, so this is the effect of the first."
         )
     if share > MAX_MOVED:
         return control, Check(
-            "Lasting arms", False, f"{text}, which hides its effect. Keep a holdout as you ramp."
+            LASTING_ARMS, False, f"{text}, which hides its effect. Keep a holdout as you ramp."
         )
-    return control, Check("Lasting arms", True, f"{text}.")
+    return control, Check(LASTING_ARMS, True, f"{text}.")
 
 
 def _other_spending(

@@ -100,7 +100,10 @@ def uplift(
     curve, tenth = qini(held_out, on, y), deciles(held_out)
     spread = _top_against_bottom(tenth, on, y)
     if spread and spread.low > 0:
-        ranking = f"gains {number(spread.effect)} more than the rest ({spread.interval}), so targeting helps."
+        ranking = (
+            f"gains {number(spread.effect)} more in {outcome} than the "
+            f"rest ({spread.interval}), so targeting helps."
+        )
     else:
         ranking = "shows no greater gain than the rest, so do not target on these scores."
     picked = np.unique(np.linspace(0, len(curve.members) - 1, CURVE_POINTS).round().astype(int))
@@ -122,8 +125,8 @@ def uplift(
             "rows": columns.rows,
             "dropped_rows": columns.rows - len(rows),
         },
-        answer=describe(overall, f"the arm {arms.levels[arm]}", outcome),
-        detail=f"That is the average effect. The better-scored half {ranking}",
+        answer=f"The better-scored half of members {ranking}",
+        detail=describe(overall, f"the arm {arms.levels[arm]}", f"{outcome} on average"),
         about={
             "Data": rows_used(table.origin, columns.rows, len(rows)),
             "Scores": f"column {score}" if score else "a model of each arm, judged on unseen members",
@@ -135,7 +138,7 @@ def uplift(
             Exhibit(
                 "Effect by decile of score, highest first",
                 by_decile,
-                ("decile", "members", "score", "effect", "low", "high"),
+                ("decile", "effect", "low", "high"),
                 partial(plots.by_decile, by_decile, overall.effect, outcome),
             ),
         ],
