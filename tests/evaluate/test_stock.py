@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from benchmarks.evaluate_flights import OFFERS, Flights, campaign, fixed, paced
 from offerpilot import evaluate
 from offerpilot.logs import read_log
 from offerpilot.offline_eval.nuisance import Predictions
 from offerpilot.offline_eval.sessions import Sessions
 from offerpilot.offline_eval.stock import Stocks
+from tests.evaluate.flights import OFFERS, Flights, campaign, fixed, paced
 from tests.evaluate.logs import covers
 
 UNIFORM = fixed(np.full(5, 0.2))
