@@ -93,7 +93,7 @@ def write(frame: pd.DataFrame, folder: str) -> None:
 
 def keywords(flags: list[str]) -> dict[str, object]:
     """Python takes each flag's own text."""
-    pairs = zip(flags, [*flags[1:], "--"], strict=True)
+    pairs = zip(flags, [*flags, "--"][1:], strict=True)
     return {
         flag[2:].replace("-", "_"): text.startswith("--") or text
         for flag, text in pairs

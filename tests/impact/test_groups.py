@@ -47,6 +47,8 @@ def test_matching_within_groups_here_and_on_dask(scheduler, tmp_path):
     west = by_name(result)["west"]
     assert west["effect"] == approx(match(members[members.hub == "west"], **JOINING).effect)
     assert (west["low"] < 325 < west["high"], result["by"]["p_value"] < 0.001) == (True, True)
+    ages = match(members, **JOINING, by="age")["by"]["groups"]
+    assert [ages[0]["group"][:5], ages[-1]["group"][-5:], len(ages)] == ["18 to", "to 79", 4]
     members.to_parquet(tmp_path, partition_cols=["hub"], index=False)
     assert by_name(match(tmp_path, **JOINING, by="hub", scheduler=scheduler))["west"] == approx(west)
 

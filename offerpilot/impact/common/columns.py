@@ -68,10 +68,12 @@ def read_with_covariates(
     numbers: Iterable[str] = (),
     labels: Iterable[str] = (),
     control: object = None,
+    also: Sequence[str] = (),
 ) -> tuple[Columns, dict[str, np.ndarray | Labels]]:
     """Read a table, with each covariate as numbers unless it is named categorical or holds only words.
 
     The first of `labels` is the treatment, where "NA" and the like are missing unless they are `control`.
+    The numbers in `also` may be covariates too.
     """
     numbers, labels = list(numbers), list(labels)
     own = {table.column(name).name for name in (*numbers, *labels[:1])}
@@ -81,12 +83,12 @@ def read_with_covariates(
     worded = list(categorical)
     plain = [name for name in covariates if name not in worded]
     try:
-        columns = table.read([*numbers, *plain], [*labels, *worded], named=control)
+        columns = table.read([*numbers, *also, *plain], [*labels, *worded], named=control)
     except InputError:
         found = [name for name in plain if _only_words(table, name)]
         if not found:
             raise
-        return read_with_covariates(table, covariates, [*worded, *found], numbers, labels, control)
+        return read_with_covariates(table, covariates, [*worded, *found], numbers, labels, control, also)
     for name in labels[:1]:
         for mark in _MISSING.intersection(columns.labels[name].levels) - {label(control)}:
             columns.labels[name] = columns.labels[name].without(mark)

@@ -15,12 +15,13 @@ from offerpilot.impact.common.columns import require
 from offerpilot.impact.common.inference import ALPHA, Estimate, direction, gap_between, p_text
 from offerpilot.impact.common.plots import forest
 from offerpilot.impact.common.result import Exhibit, Rows
-from offerpilot.tables import Labels
+from offerpilot.tables import Labels, Table, open_table
 from offerpilot.text import number
 
 MAX_GROUPS = 100
 MAX_NUMBERS = 20  # A field of more is cut into bands.
 BANDS = 4
+PEEK_ROWS = 1000
 MISSING = "(missing)"
 
 
@@ -35,26 +36,47 @@ class GroupEffect:
     sound: bool = True
 
 
-def subgroups(field: Labels, name: str) -> Labels:
-    """A field's groups. Many numbers become quartiles, and missing values a group of their own."""
+def is_continuous(table: Table, field: str) -> bool:
+    """Whether a field's first rows are many different numbers, which are far quicker read as such."""
+    batch = next(table.batches([table.column(field).name], PEEK_ROWS), None)
+    levels = (
+        open_table({field: batch[0][:PEEK_ROWS]}).read(labels=[field]).labels[field].levels if batch else []
+    )
+    return len(_as_numbers(levels)) > MAX_NUMBERS
+
+
+def _as_numbers(levels: list[str]) -> np.ndarray:
     try:
-        numbers = np.array(field.levels, float)
+        return np.array(levels, float)
     except ValueError:
-        numbers = np.empty(0)
-    lookup, names = np.arange(len(field.levels)), field.levels
-    if len(numbers) > MAX_NUMBERS:
-        cuts = np.quantile(
-            numbers[field.codes[field.codes >= 0]], np.arange(1, BANDS) / BANDS, method="lower"
-        )
-        lookup = np.unique(np.searchsorted(np.unique(cuts), numbers), return_inverse=True)[1]
-        bands = [numbers[lookup == band] for band in range(lookup.max() + 1)]
-        names = [" to ".join(dict.fromkeys(f"{end:,.10g}" for end in (b.min(), b.max()))) for b in bands]
+        return np.empty(0)
+
+
+def subgroups(field: Labels | np.ndarray, name: str) -> Labels:
+    """A field's groups. Many numbers become quartiles, and missing values a group of their own."""
+    if isinstance(field, Labels) and len(numbers := _as_numbers(field.levels)) > MAX_NUMBERS:
+        field = np.append(numbers, np.nan)[field.codes]
+    if not isinstance(field, Labels):
+        field = _bands(field)
     elif len(numbers):
-        lookup, names = np.argsort(np.argsort(numbers)), [names[index] for index in np.argsort(numbers)]
+        order = np.argsort(numbers)
+        field = Labels(
+            np.append(np.argsort(order), -1)[field.codes], [field.levels[index] for index in order]
+        )
+    names, missing = field.levels, field.codes < 0
     require(names, f"column {name!r} has no values to group by")
     require(len(names) <= MAX_GROUPS, f"column {name!r} has {len(names):,} groups; the limit is {MAX_GROUPS}")
-    codes = np.append(lookup, len(names)).astype(np.int32)[field.codes]
-    return Labels(codes, [*names, MISSING] if (field.codes < 0).any() else list(names))
+    return Labels(np.where(missing, len(names), field.codes), [*names, MISSING]) if missing.any() else field
+
+
+def _bands(values: np.ndarray) -> Labels:
+    known = np.isfinite(values)
+    if not known.any():
+        return Labels(np.full(len(values), -1), [])
+    tops = np.unique(np.quantile(values[known], np.arange(1, BANDS + 1) / BANDS, method="lower"))
+    codes = np.where(known, np.searchsorted(tops, values), -1)
+    ends = [(values.min(where=codes == band, initial=top), top) for band, top in enumerate(tops)]
+    return Labels(codes, [" to ".join(dict.fromkeys(f"{end:,.10g}" for end in pair)) for pair in ends])
 
 
 def each_group(

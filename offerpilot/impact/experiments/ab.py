@@ -91,11 +91,12 @@ def ab(
         not by or table.column(by).name not in {*measured, table.column(group).name},
         f"cannot group by {by!r}: the groups must be fixed before the test",
     )
-    labels = [group, *filter(None, (cluster, switchback, by)), *strata]
+    banded = [by] if by and subgroups.is_continuous(table, by) else []
+    labels = [group, *filter(None, (cluster, switchback, None if banded else by)), *strata]
 
     def read(names: Names) -> Any:
         numbers = [part for name in names for part in metrics[name]]
-        return read_with_covariates(table, covariates, categorical, numbers, labels, control)
+        return read_with_covariates(table, covariates, categorical, numbers, labels, control, banded)
 
     skipped: dict[str, str] = {}
     try:
@@ -144,7 +145,7 @@ def ab(
         "dropped_rows": columns.rows - used,
     }
     if by:
-        groups = subgroups.subgroups(columns.labels[by][design.keep], by)
+        groups = subgroups.subgroups((columns.numbers if banded else columns.labels)[by][design.keep], by)
         details["by"], text, tables = _by_group(found, rows, groups, by, looks, notes)
         detail, exhibits = f"{detail}\n\n{text}", exhibits + tables
     return conclude(

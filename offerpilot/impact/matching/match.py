@@ -62,11 +62,9 @@ def match(
         "bandwidth must be positive, and is for the kernel method",
     )
     require(replacement or method in METHODS[:2], "only nearest and caliper can match without replacement")
-    spec, how = (
-        Spec(treatment, outcome, covariates, categorical, score, control, by),
-        Matching(method, replacement, caliper, bandwidth),
-    )
-    table = open_table(source)
+    table, how = open_table(source), Matching(method, replacement, caliper, bandwidth)
+    banded = bool(by and subgroups.is_continuous(table, by))
+    spec = Spec(treatment, outcome, covariates, categorical, score, control, by, banded)
     with connected(scheduler) as workers, nullcontext() if workers else progress("Matching"):
         members = Members(source if workers else table, spec, workers)
         whole = analyse(members, how, outcome, score)

@@ -45,6 +45,7 @@ class Spec:
     score: str | None
     control: object
     by: str | None
+    banded: bool  # Whether `by` is read as numbers.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Part:
     y: np.ndarray
     covariates: Covariates
     score: np.ndarray | None
-    groups: Labels | None
+    groups: Labels | np.ndarray | None
     keep: np.ndarray | slice
     rows: int
     lost: dict[str, int]
@@ -74,19 +75,24 @@ class Part:
             f"cannot group by {spec.by!r}: the groups must be fixed before treatment",
         )
         named = (as_names(names, table.has) for names in (spec.covariates, spec.categorical))
-        labels = [spec.treatment, *filter(None, [spec.by])]
+        labels = [spec.treatment, *([spec.by] if spec.by and not spec.banded else [])]
+        also = [spec.by] if spec.by and spec.banded else []
         columns, covariates = read_with_covariates(
-            table, next(named), next(named), numbers, labels, spec.control
+            table, next(named), next(named), numbers, labels, spec.control, also
         )
         arms = columns.labels[spec.treatment]
-        needed: Covariates = {spec.treatment: arms, **columns.numbers, **covariates}
+        needed: Covariates = {
+            spec.treatment: arms,
+            **{name: columns.numbers[name] for name in numbers},
+            **covariates,
+        }
         keep, lost = complete_rows(needed)
         gone = {}
         for code, level in enumerate(arms.levels[:MAX_ARM_VALUES] if lost else ()):
             if not (rows := arms.codes == code)[keep].any():
                 gone[level] = int(rows.sum()), gaps(needed, rows)
         score = columns.numbers[spec.score][keep] if spec.score else None
-        groups = columns.labels[spec.by][keep] if spec.by else None
+        groups = (columns.numbers if also else columns.labels)[spec.by][keep] if spec.by else None
         covariates = {name: column[keep] for name, column in covariates.items()}
         y = columns.numbers[spec.outcome][keep]
         return cls(arms[keep], y, covariates, score, groups, keep, columns.rows, lost, gone)
@@ -122,7 +128,9 @@ class Members:
         self._levels = treated_levels(values, spec.treatment, spec.control)
         self.treated = _joined([indicator(part.arms, self._levels) for part in parts])
         self.y = _joined([part.y for part in parts])
-        self.groups = Labels.joined([part.groups for part in parts]) if spec.by else None
+        self.groups = None
+        if spec.by:
+            self.groups = (_joined if spec.banded else Labels.joined)([part.groups for part in parts])
         self._kept = [(part.rows, part.keep) for part in parts]
         self._size, sizes = len(self.y), [len(part.y) for part in parts]
         self._ends = np.cumsum(sizes)[:-1]
