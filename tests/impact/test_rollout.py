@@ -7,7 +7,7 @@ from benchmarks.impact_study import brought_forward
 from offerpilot import InputError
 from offerpilot.archive.store import EventStore
 from offerpilot.impact import rollout, sample
-from tests.sidecar.events import CAMPAIGN, decision, outcome, stamped
+from tests.sidecar.events import CAMPAIGN, decision, outcome, refund, stamped
 
 
 def scaled(factor, size=40_000):
@@ -185,3 +185,26 @@ def test_controls_who_were_ramped_in_give_way_to_the_holdout():
     first.loc[(first.group == "control") & (first.member_id % 2 == 1), "group"] = "holdout"
     result = rollout(pd.concat([first, later]), horizon="7d")
     assert (result.verdict, result["comparisons"][0]["control_mean"] < 10) == ("positive", True)
+
+
+def test_an_archive_of_flights_is_net_of_refunds_and_knows_no_offer(tmp_path):
+    """Each flight sells two seats at 2 that cost 0.5. The bandit refunds one, and offers no third."""
+    events = []
+    for i in range(240):
+        flight, seat = divmod(i, 3)
+        terms = {
+            "arm": "bandit" if flight % 2 else "control",
+            "share": 0.5,
+            "stock": f"F{flight}",
+            "unit_cost": 0.5,
+        }
+        if seat == 2 and flight % 2:
+            events.append(decision(f"s{i}", i, **terms, offer_id=None, price=None))
+            continue
+        events += [decision(f"s{i}", i, **terms), outcome(f"s{i}", i, int(seat < 2))]
+        events += [refund(f"s{i}", i, i, 1, 2.0)] * (seat == 0 and flight % 2)
+    EventStore(tmp_path, CAMPAIGN).append(list(stamped(events)))
+    result = rollout(tmp_path, by="tier")
+    assert [result[key]["effect"] for key in ("extra_revenue", "extra_margin")] == approx([-80, -60])
+    assert (result["baseline_offer"], result["recommendation"], result["dropped_rows"]) == ("high", "stop", 0)
+    assert result["by"]["prices"][0]["no_offer_share"] == approx(1 / 3)

@@ -18,7 +18,7 @@ from offerpilot.impact.common.columns import (
     require_complete,
     treated_levels,
 )
-from offerpilot.impact.common.few_events import Noise, scarce
+from offerpilot.impact.common.few_events import Noise, count_events
 from offerpilot.impact.common.inference import ALPHA, Difference, Estimate, estimate, p_text, within_range
 from offerpilot.impact.common.result import Exhibit, Result, conclude, describe, rows_used
 from offerpilot.impact.discontinuity import plots
@@ -38,6 +38,7 @@ from offerpilot.text import number
 
 FEW_VALUES = 10
 ROUNDING = 1e-9
+MANY_EVENTS = 500  # Within the bandwidth. A fit at the edge makes use of about a fifth of them.
 STRONG_FIRST_STAGE = 10  # The usual bar for its F statistic.
 
 
@@ -116,7 +117,7 @@ def rd(
         )
         checks.append(_first_stage_check(stages[0], treated_side))
         details["first_stage"] = {"conventional": vars(stages[0]), "bias_corrected": vars(stages[1])}
-    conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0], scarce(near))
+    conventional, corrected = _jump(untreated, treated, [0, 1] if treatment else [0], _few_events(near))
     conventional, corrected = within_range(conventional, near), within_range(corrected, near)
     if (fewest := min(side.inside(h, side.values) for side in sides)) < FEW_VALUES:
         notes.append(
@@ -186,6 +187,11 @@ def _choose(sides: tuple[Side, Side]) -> tuple[float, float]:
         with np.errstate(all="ignore"):
             return bandwidths(*sides)
     return bandwidths(*(replace(side, y=side.y[:1]) for side in sides))
+
+
+def _few_events(y: np.ndarray) -> bool:
+    enough = min(MANY_EVENTS, len(y) / 2)
+    return count_events(y, enough) < enough
 
 
 def _jump(untreated: Limit, treated: Limit, rows: list[int], rare: bool) -> tuple[Estimate, Estimate]:
