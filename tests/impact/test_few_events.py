@@ -90,3 +90,11 @@ def test_an_effect_on_a_rate_stays_between_minus_one_and_one():
     )
     for result in (clustered, *others):
         assert -1 <= result.low < result.high <= 1
+
+
+def test_an_event_study_of_few_events_shows_no_intervals():
+    cell = np.arange(1200)
+    panel = {"u": cell // 6, "t": cell % 6, "y": (cell % 97 == 0) * 50, "d": (cell < 120) & (cell % 6 > 2)}
+    result = did(panel, unit="u", time="t", outcome="y", treated="d", method="cs")
+    assert {row["low"] for row in result["event_study"]} == {None}
+    assert result["averages"]["simple"]["low"] == result.low < 0

@@ -165,7 +165,9 @@ def did(
 
     found = within_range(found, panel.y)
     details: dict[str, Any] = {"estimator": method, "outcome": outcome, "fixed_effects": vars(plain)}
-    events = _tables(study, panel, details) if study else []
+    events = _tables(study, panel, rare, details) if study else []
+    if method == "cs":
+        details["averages"]["simple"] |= vars(found)
     axis = time, outcome
     return conclude(
         "did",
@@ -309,22 +311,21 @@ def _trend_check(study: Staggered | None) -> Check:
     return Check("Parallel trends", True, f"The groups moved together before treatment ({p_text(p_value)}).")
 
 
-def _tables(study: Staggered, panel: Panel, details: dict[str, Any]) -> Rows:
+def _tables(study: Staggered, panel: Panel, rare: bool, details: dict[str, Any]) -> Rows:
     """Add the averages, the cells and the event study to `details`, and return the last.
 
-    Each figure is judged on the units behind it, and has no error where they are too few to show one.
+    Each figure is judged on the units behind it, and has no error where they or the events are too few.
     """
     controls, limit = int(study.controls.sum()), 1 if is_rate(panel.y) else np.inf
+    needed = np.inf if rare else MIN_UNITS
 
     def error(found: Effect) -> float:
-        return found.se if min(found.units, controls) >= MIN_UNITS else np.nan
+        return found.se if min(found.units, controls) >= needed else np.nan
 
     def rows(found: Iterable[Effect]) -> Rows:
         effect, se, units = map(np.array, zip(*found, strict=True))
         fewest = np.minimum(units, controls)
-        table = student_rows(
-            effect, np.where(fewest >= MIN_UNITS, se, np.nan), np.maximum(fewest - 1, 1), limit
-        )
+        table = student_rows(effect, np.where(fewest >= needed, se, np.nan), np.maximum(fewest - 1, 1), limit)
         return [{**row, "units": count} for row, count in zip(table, units.tolist(), strict=True)]
 
     names, table = panel.periods, rows([*study.overall.values(), *study.events.values()])
