@@ -116,7 +116,7 @@ def rows(runs: int, word: str) -> Iterator[list[str]]:
             yield [name, f"{np.mean([*rates.values()]):.1%}", worst]
 
 
-def main(runs: str = "200", word: str = "") -> None:
+def main(runs: str = "400", word: str = "") -> None:
     cases = len(SHARES) * len(BUYERS)
     markdown(
         ["Design", f"Mean of {cases} cases", f"Worst case, of {int(runs):,} runs"], rows(int(runs), word)

@@ -178,7 +178,10 @@ def studies() -> dict[str, tuple[str, Callable[[], Callable[[int], bool]]]]:
     """Each study's aim, and what prepares its trial."""
     return {
         **{
-            f"coverage, {name}": ("93% to 97%", lambda name=name: lambda seed: covers(name, seed))
+            f"coverage, {name}": (
+                "95% at least" if "rollout" in name else "93% to 97%",
+                lambda name=name: lambda seed: covers(name, seed),
+            )
             for name in COVERAGE
         },  # type: ignore[misc]
         "peeking, ab": ("none", lambda: lambda seed: false_alarm(seed, False)),

@@ -12,6 +12,15 @@ def _use_one_thread() -> None:
         threadpool_limits(1, "openmp")
 
 
+def _renew_dask_thread() -> None:
+    """Dask's client unpacks large answers on one shared thread, and has no public way to replace it."""
+    if utils := sys.modules.get("distributed.utils"):
+        from concurrent.futures import ThreadPoolExecutor
+
+        vars(utils)["_offload_executor"] = ThreadPoolExecutor(1, "Dask-Offload")
+
+
 def guard_forks() -> None:
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_use_one_thread)
+        os.register_at_fork(after_in_child=_renew_dask_thread)

@@ -1,5 +1,7 @@
+import multiprocessing
 import sys
 
+import numpy as np
 import pytest
 
 from offerpilot.errors import InputError
@@ -51,3 +53,18 @@ def test_an_adaptive_cluster_is_asked_for_its_first_worker():
     with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **options) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="100ms")
         assert map_tasks(abs, [-1, 2], cluster.scheduler_address) == [1, 2]
+
+
+def count_large_answer(scheduler):
+    return len(map_tasks(np.random.default_rng(0).random, [2_000_000], scheduler)[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_child_can_use_the_cluster_that_its_parent_did(scheduler):
+    count_large_answer(scheduler)
+    child = multiprocessing.get_context("fork").Process(
+        target=count_large_answer, args=[scheduler], daemon=True
+    )
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
