@@ -23,7 +23,7 @@ SECONDS_APART = 10  # in a sample log
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--commands", default="ab,match,train")
+    parser.add_argument("--commands", default="ab,match,init", help="train is left out for its length")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     size = options.rows // PARTS
@@ -40,6 +40,7 @@ def main():
     cases = {
         "ab": (members, ["impact", "ab", "--group", "joined", "--control", "0", *compare]),
         "match": (members, ["impact", "match", "--treatment", "joined", *compare]),
+        "init": (sessions, ["init", "--list-price", "0.03"]),
         "train": (sessions, ["train", "--out", "{scratch}/model", EXAMPLE]),
     }
     with (
@@ -62,10 +63,11 @@ def main():
                 for cloud in ("S3", "Azure"):
                     lake.upload(file, f"{places[cloud]}/{file.name}")
             words = [str(word).format(scratch=scratch) for word in words]
-            found = {
-                place: command(*words, source, repeats=options.repeats, budget=30)
-                for place, source in places.items()
-            }
+            # Sources take turns, so that other work on the machine slows them alike.
+            turns = [
+                [command(*words, at, repeats=1) for at in places.values()] for _ in range(options.repeats)
+            ]
+            found = dict(zip(places, map(min, zip(*turns, strict=True)), strict=True))
             disk = found["disk"]
             rows += [
                 [
