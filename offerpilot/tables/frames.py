@@ -50,14 +50,16 @@ def _from_polars(series: Any) -> pa.Array:
     """Text with a few values, such as a test's groups, is coded by comparing, far quicker than by hashing."""
     if str(series.dtype) == "String" and len(series) and not series.null_count():
         # Only what polars does without its thread pool, which a forked child would wait on for ever.
-        levels: list[str] = []
-        codes, row = np.zeros(len(series), np.int8), 0
-        while len(levels) < FEW_LEVELS:
-            levels.append(series[row])
-            hits = (series == levels[-1]).to_arrow()
-            bits = np.unpackbits(np.frombuffer(hits.buffers()[1], np.uint8), bitorder="little")
-            codes += bits[hits.offset :][: len(codes)].view(np.int8) * np.int8(len(levels))
-            if codes[row := int(codes.argmin())]:
-                codes -= 1
+        hits: dict[str, np.ndarray] = {}
+        seen, row = np.zeros(len(series), bool), 0
+        while len(hits) < FEW_LEVELS:
+            equal = (series == series[row]).to_arrow()
+            bits = np.unpackbits(np.frombuffer(equal.buffers()[1], np.uint8), bitorder="little")
+            hits[series[row]] = bits[equal.offset :][: len(seen)].view(np.int8)
+            seen |= hits[series[row]].view(bool)
+            if seen[row := int(seen.argmin())]:
+                levels, codes = sorted(hits), np.zeros(len(seen), np.int8)
+                for code, level in enumerate(levels[1:], 1):
+                    codes += hits[level] * np.int8(code)
                 return pa.DictionaryArray.from_arrays(codes, pa.array(levels, pa.string()), safe=False)
     return series.to_arrow()

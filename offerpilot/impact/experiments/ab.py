@@ -14,6 +14,7 @@ from offerpilot.impact.common.columns import read_with_covariates, require
 from offerpilot.impact.common.inference import ALPHA, FEW_UNITS, Estimate, direction, holm
 from offerpilot.impact.common.plots import MAX_LINES, forest
 from offerpilot.impact.common.result import Exhibit, Result, Rows, conclude, describe, failed, rows_used
+from offerpilot.impact.common.threads import on_threads
 from offerpilot.impact.experiments.assignment import Assignment, assignment
 from offerpilot.impact.experiments.comparisons import (
     ALWAYS_VALID,
@@ -27,6 +28,7 @@ from offerpilot.impact.experiments.comparisons import (
 from offerpilot.impact.experiments.contrast import Contrast, contrast
 from offerpilot.impact.experiments.metrics import Metric, adjusters, unreadable
 from offerpilot.impact.experiments.switchback import carry_over
+from offerpilot.progress import progress
 from offerpilot.reports import Check
 from offerpilot.tables import Labels, Source, open_table
 from offerpilot.text import number
@@ -112,20 +114,18 @@ def ab(
     notes, looks = list(design.notes), planned_size if sequential else None
     x = adjusters({name: column[design.keep] for name, column in known.items()}, len(design.arms), notes)
 
-    found: list[Comparison] = []
-    for name in outcome:
-        try:
-            metric = Metric.of(
-                name, [(part, columns.numbers[part]) for part in metrics[name]], design, x, winsorize
-            )
-        except InputError as error:
-            skipped[f"the arms on {name!r}"] = str(error)
-            continue
-        for arm in (arm for arm in range(len(design.names)) if arm != design.control):
-            try:
-                found.append(_compare(metric, design, arm, looks))
-            except InputError as error:
-                skipped[f"{design.names[arm]!r} with the control on {name!r}"] = str(error)
+    def measure(name: str) -> tuple[list[Comparison], dict[str, str]]:
+        return _compare_arms(
+            name, [(part, columns.numbers[part]) for part in metrics[name]], design, x, winsorize, looks
+        )
+
+    # Ratios take longest, so they start first. A regression's copies are too large to hold several at once.
+    order = sorted(outcome, key=lambda name: -len(metrics[name]))
+    plain = design.strata is None and design.clusters is None and (x is None or len(x) == 1)
+    with progress("Comparing arms"):
+        done = dict(zip(order, on_threads(measure, order, columns.rows if plain else 0), strict=True))
+    found = [each for name in outcome for each in done[name][0]]
+    skipped |= {what: cause for name in outcome for what, cause in done[name][1].items()}
     if not found:
         raise InputError("cannot compare {}: {}".format(*next(iter(skipped.items()))))
 
@@ -162,6 +162,28 @@ def ab(
         main_table=rows,
         verdict=first["verdict"],
     )
+
+
+def _compare_arms(
+    name: str,
+    values: list[tuple[str, np.ndarray]],
+    design: Assignment,
+    x: np.ndarray | None,
+    cap: float | None,
+    planned_size: int | None,
+) -> tuple[list[Comparison], dict[str, str]]:
+    """Each arm against the control on one metric, and why any could not be compared."""
+    try:
+        metric = Metric.of(name, values, design, x, cap)
+    except InputError as error:
+        return [], {f"the arms on {name!r}": str(error)}
+    found, skipped = [], {}
+    for arm in (arm for arm in range(len(design.names)) if arm != design.control):
+        try:
+            found.append(_compare(metric, design, arm, planned_size))
+        except InputError as error:
+            skipped[f"{design.names[arm]!r} with the control on {name!r}"] = str(error)
+    return found, skipped
 
 
 def _compare(metric: Metric, design: Assignment, arm: int, planned_size: int | None) -> Comparison:

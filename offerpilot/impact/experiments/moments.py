@@ -7,12 +7,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-CHUNK_ROWS = 1 << 14  # Small enough to stay in the processor's cache.
-
-
-def _thirds(i: int, j: int, width: int) -> range:
-    """The third factors to take with two columns, so that each product is summed once and squares do most."""
-    return range(width) if i == j else range(j + 1, width)
+CHUNK_ROWS = 1 << 15  # Small enough for the cache, and long enough for threads to overlap.
 
 
 class Moments:
@@ -22,17 +17,7 @@ class Moments:
         self.size, self._columns, self._rows = len(rows), columns, rows
         # Measured from a row of their own, constant columns come out exactly constant.
         origin = [float(column[rows[0]]) for column in columns]
-        self._sums: dict[tuple[int, ...], float] = defaultdict(float)
-        pairs = list(combinations_with_replacement(range(len(columns)), 2))
-        for chunk in self._chunks(origin):
-            for i, values in enumerate(chunk):
-                self._sums[i,] += float(np.einsum("i->", values))
-            for i, j in pairs:
-                self._sums[i, j] += float(chunk[i] @ chunk[j])
-                if cubes and (thirds := _thirds(i, j, len(chunk))):
-                    both = chunk[i] * chunk[j]
-                    for k in thirds:
-                        self._sums[tuple(sorted((i, j, k)))] += float(both @ chunk[k])
+        self._sums = _sums(_chunks(columns, rows, origin), cubes)
         self.means = [first + self._sums[i,] / self.size for i, first in enumerate(origin)]
 
     def cross(self, a: Sequence[float], b: Sequence[float]) -> float:
@@ -46,18 +31,38 @@ class Moments:
 
     def absolute(self, a: Sequence[float]) -> float:
         """The sum of a weighted sum's absolute deviations, which takes a second pass."""
-        return sum(float(np.abs(np.dot(a, chunk)).sum()) for chunk in self._chunks(self.means))
+        return sum(
+            float(np.abs(np.dot(a, chunk)).sum()) for chunk in _chunks(self._columns, self._rows, self.means)
+        )
 
     def _raw(self, *weights: Sequence[float]) -> float:
         terms = product(*([(i, weight) for i, weight in enumerate(each) if weight] for each in weights))
         factors = (zip(*term, strict=True) for term in terms)
         return sum(self._sums[tuple(sorted(places))] * math.prod(scales) for places, scales in factors)
 
-    def _chunks(self, origin: Sequence[float]) -> Iterator[list[np.ndarray]]:
-        for start in range(0, self.size, CHUNK_ROWS):
-            rows = self._rows[start : start + CHUNK_ROWS]
-            chunk = [column.take(rows, mode="clip") for column in self._columns]
-            for values, first in zip(chunk, origin, strict=True):
-                if first:
-                    values -= first
-            yield chunk
+
+def _chunks(
+    columns: Sequence[np.ndarray], rows: np.ndarray, origin: Sequence[float]
+) -> Iterator[list[np.ndarray]]:
+    for start in range(0, len(rows), CHUNK_ROWS):
+        chunk = [column.take(rows[start : start + CHUNK_ROWS], mode="clip") for column in columns]
+        for values, first in zip(chunk, origin, strict=True):
+            if first:
+                values -= first
+        yield chunk
+
+
+def _sums(chunks: Iterator[list[np.ndarray]], cubes: bool) -> dict[tuple[int, ...], float]:
+    """Keyed by the factors' places, in order."""
+    sums: dict[tuple[int, ...], float] = defaultdict(float)
+    for chunk in chunks:
+        for i, values in enumerate(chunk):
+            sums[i,] += float(np.einsum("i->", values))
+        for i, j in combinations_with_replacement(range(len(chunk)), 2):
+            sums[i, j] += float(chunk[i].dot(chunk[j]))
+            # Each product of three is summed once, and from a square where it has one.
+            if cubes and (thirds := range(0 if i == j else j + 1, len(chunk))):
+                both = chunk[i] * chunk[j]
+                for k in thirds:
+                    sums[tuple(sorted((i, j, k)))] += float(both.dot(chunk[k]))
+    return sums
