@@ -208,10 +208,17 @@ class Campaign(Section):
         return self.offer_ids.index(offer_id)
 
     def changed(self, **settings: Any) -> "Campaign":
-        """A validated copy with other pricing or constraint values, such as `floor=0.0162`."""
+        """A validated copy with other values, such as `floor=0.0162`, `confirm=True` or a whole section."""
         fields = self.model_dump()
         for key, value in settings.items():
-            fields["pricing" if key in Pricing.model_fields else "constraints"][key] = value
+            section = (
+                "pricing"
+                if key in Pricing.model_fields
+                else "serving"
+                if key in Serving.model_fields
+                else "constraints"
+            )
+            (fields if key in fields else fields[section])[key] = value
         return parse_campaign(fields)
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "train", "Fit a model to a log of past sessions.", run)
     parser.add_argument("campaign", metavar="CAMPAIGN", help="the campaign file")
     parser.add_argument(
-        "log", metavar="LOG", nargs="?", help="a file, a folder or an archive; omit to start cold"
+        "log", metavar="LOG", nargs="*", help="files, folders or archives; omit to start cold"
     )
     parser.add_argument("--out", metavar="MODEL_DIR", required=True, help="where to write the model")
 

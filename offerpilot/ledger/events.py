@@ -81,21 +81,35 @@ class ExpiryEvent(TypedDict):
 class Keys(NamedTuple):
     """One campaign's keys. They share a hash tag, so a cluster keeps them on one node."""
 
-    state: str  # hash: settings, models, beliefs and the learner's lease
-    books: str  # hash: the books of the campaign and of each segment
-    totals: str  # hash: counters
-    segments: str  # hash: counters per segment
-    sessions: str  # hash: a record per session
-    members: str  # hash: each member's open offers
-    arrivals: str  # list: session ids, in the order they were booked
-    lessons: str  # list: finished sessions that the learner has yet to publish
+    state: str  # hash: settings, models, what was learned, and the learner's lease
+    accounts: str  # hash
+    changes: str  # sorted set: each account, by the version of its latest change
+    usage: str  # list: the labels of the usage window
+    tallies: str  # hash: counters
+    transfers: str  # hash: a record per session
+    sales: str  # hash: those that are past retention and can still be refunded
+    claims: str  # hash: each member's open offer
+    deadlines: str  # sorted set: batches of sessions, by when they expire
+    chores: str  # sorted set: batches of things to delete, by when
+    journal: str  # list: offers and outcomes, until they are learned
+    monitors: str  # hash: the learner's count of breaches, per account
     history: str  # list: recent totals, for the live page
     events: str  # stream; the learner does not read it, so the sidecar may trim all that it has archived
-    archived: str  # string: id of the last event archived; once set, the service never trims the stream
+    archived: str  # string: id of the last event archived
 
     @classmethod
     def of(cls, campaign_name: str) -> "Keys":
-        return cls(*(f"offerpilot:{{{quote(campaign_name, safe='')}}}:{key}" for key in cls._fields))
+        return cls(*(key_of(campaign_name, name) for name in KEY_NAMES))
+
+
+KEY_NAMES = (
+    *("state", "accounts", "changes", "usage", "tallies", "transfers", "sales", "claims"),
+    *("deadlines", "chores", "journal", "monitors", "history", "events", "archived"),
+)
+
+
+def key_of(campaign_name: str, name: str) -> str:
+    return f"offerpilot:{{{quote(campaign_name, safe='')}}}:{name}"
 
 
 def read_event(fields: Mapping[bytes, bytes]) -> tuple[str, dict[str, Any]]:

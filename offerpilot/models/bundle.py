@@ -1,60 +1,163 @@
-"""The saved model: one versioned JSON document, so that it is replaced atomically and runs no code."""
+"""The saved model: one versioned JSON document, so that it is replaced atomically and runs no code.
 
-from dataclasses import fields, is_dataclass, replace
+Every stored key is spelt out here, so renaming a Python field changes no file.
+"""
+
+from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import BaseModel
 
+from offerpilot.campaign import Campaign, Features
 from offerpilot.errors import InputError
 from offerpilot.files import atomic_write, exists, inside, read_bytes
+from offerpilot.models.calibration import Calibration
+from offerpilot.models.covariates import COVARIATE
+from offerpilot.models.design import PriceScale
+from offerpilot.models.encoding import Encoder
+from offerpilot.models.gaussian import Gaussian
+from offerpilot.models.layer import Posterior
 from offerpilot.models.model import Model
+from offerpilot.models.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "model.json"
-Stored = TypeVar("Stored")
+VERSION_DIGITS = 12
+# Stored keys, in the order of the fields that they fill.
+GAUSSIAN_KEYS = ("mean", "covariance", "drift", "ceiling", "odds", "travel", "chance")
+COVARIATE_KEYS = ("column", "level", "median", "spread", "mean", "sd")
+PRICE_SCALE_KEYS = ("middle", "half_range", "reference")
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if isinstance(value, np.ndarray):
-        return {"type": value.dtype.name, "values": value.tolist()}
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+def dump_model(model: Model) -> bytes:
+    columns = (model.covariates[name] for name in COVARIATE.names or ())
+    return _dump(
+        {
+            "campaign": model.campaign.model_dump(mode="json"),
+            "encoder": {
+                "features": model.encoder.features.model_dump(mode="json"),
+                "levels": model.encoder.levels,
+                "terms": model.encoder.terms,
+            },
+            "purchase": {"text": model.purchase.text, "constant": model.purchase.constant},
+            "calibration": {"scores": model.calibration.scores, "logits": model.calibration.logits},
+            "quantity": {"text": model.quantity.text, "constant": model.quantity.constant},
+            "ratios": model.ratios,
+            "traits": dict(zip(COVARIATE_KEYS, columns, strict=True)),
+            "centre": model.centre,
+            "price_scale": dict(zip(PRICE_SCALE_KEYS, model.price_scale, strict=True)),
+            "beliefs": _posterior_document(model.posterior),
+            "example": model.example,
+            "trained_on": model.trained_on,
+            "trained_until": model.trained_until,
+            "version": model.version,
+        }
+    )
 
 
-def _revive(kind: Any, value: Any) -> Any:
-    if kind is np.ndarray:
-        return np.array(value["values"], value["type"])
-    if is_dataclass(kind) and isinstance(kind, type):
-        return kind(**{field.name: _revive(field.type, value[field.name]) for field in fields(kind)})
-    if isinstance(kind, type) and issubclass(kind, BaseModel):
-        return kind.model_validate(value)
-    return value
+def parse_model(data: bytes | str) -> Model:
+    stored = _parse(data)
+    campaign = Campaign.model_validate(stored["campaign"])
+    if stored["format"] == 1:
+        stored = _from_format_1(stored, campaign)
+    encoder, calibration = stored["encoder"], stored["calibration"]
+    columns = (_array(stored["traits"][key]) for key in COVARIATE_KEYS)
+    return Model(
+        campaign,
+        Encoder(Features.model_validate(encoder["features"]), encoder["levels"], tuple(encoder["terms"])),
+        Trees(stored["purchase"]["text"], stored["purchase"]["constant"]),
+        Calibration(_array(calibration["scores"]), _array(calibration["logits"])),
+        Trees(stored["quantity"]["text"], stored["quantity"]["constant"]),
+        _array(stored["ratios"]),
+        np.array(list(zip(*columns, strict=True)), COVARIATE),
+        _array(stored["centre"]),
+        PriceScale(*(stored["price_scale"][key] for key in PRICE_SCALE_KEYS)),
+        _posterior(stored["beliefs"]),
+        stored["example"],
+        stored["trained_on"],
+        stored["trained_until"],
+        stored["version"],
+    )
 
 
-def dumps(state: Any) -> bytes:
-    """A model, its beliefs, or any other dataclass of numbers, text and arrays, as versioned JSON."""
-    return orjson.dumps({"format": FORMAT, **_plain(state)}, _plain, orjson.OPT_PASSTHROUGH_DATACLASS)
+def dump_posterior(posterior: Posterior) -> bytes:
+    return _dump(_posterior_document(posterior))
 
 
-def loads(kind: type[Stored], data: bytes | str) -> Stored:
+def parse_posterior(data: bytes | str) -> Posterior:
+    return _posterior(_parse(data))
+
+
+def _from_format_1(stored: dict[str, Any], campaign: Campaign) -> dict[str, Any]:
+    """Format 1 measured depth between the campaign's own prices, and did not count its history."""
+    default = campaign.price_list.default
+    shares = default.price[0] / default.list_price[0]
+    scale = (
+        (shares.max() + shares.min()) / 2,
+        np.ptp(shares) / 2 or 1.0,
+        default.list_price[0] / campaign.scale,
+    )
+    purchase = stored["beliefs"]["purchase"]
+    untouched = np.array_equal(_array(purchase["covariance"]).diagonal(), _array(purchase["ceiling"]))
+    return stored | {
+        "encoder": stored["encoder"] | {"terms": []},
+        "price_scale": dict(zip(PRICE_SCALE_KEYS, map(float, scale), strict=True)),
+        "trained_on": 0 if untouched else None,
+        "trained_until": None,
+    }
+
+
+def _posterior_document(posterior: Posterior) -> dict[str, Any]:
+    return {
+        "purchase": dict(zip(GAUSSIAN_KEYS, posterior.purchase, strict=True)),
+        "quantity": dict(zip(GAUSSIAN_KEYS, posterior.quantity, strict=True)),
+        "dispersion": posterior.dispersion,
+        "demand": posterior.demand,
+        "sessions": posterior.sessions,
+    }
+
+
+def _posterior(stored: dict[str, Any]) -> Posterior:
+    purchase, quantity = (
+        Gaussian(*(_array(stored[stage][key]) for key in GAUSSIAN_KEYS)) for stage in ("purchase", "quantity")
+    )
+    return Posterior(purchase, quantity, stored["dispersion"], stored["demand"], stored["sessions"])
+
+
+def _dump(document: dict[str, Any]) -> bytes:
+    def array(values: np.ndarray) -> dict[str, Any]:
+        plain = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+        return {"type": values.dtype.name, "values": orjson.Fragment(plain)}
+
+    return orjson.dumps({"format": FORMAT, **document}, array)
+
+
+def _parse(data: bytes | str) -> dict[str, Any]:
     document = orjson.loads(data)
-    if document["format"] != FORMAT:
-        raise InputError(f"it has format {document['format']}, and this release reads format {FORMAT}")
-    return _revive(kind, document)
+    if document["format"] > FORMAT:
+        raise InputError(f"it has format {document['format']}, and this release reads up to format {FORMAT}")
+    return document
+
+
+def _array(stored: dict[str, Any]) -> np.ndarray:
+    return np.array(stored["values"], stored["type"])
+
+
+def _digest(data: bytes) -> str:
+    """Of the document as stored, less its version, so it also holds for what an earlier release wrote."""
+    return sha256(orjson.dumps(orjson.loads(data) | {"version": ""})).hexdigest()[:VERSION_DIGITS]
 
 
 def fingerprint(model: Model) -> str:
-    return sha256(dumps(replace(model, version=""))).hexdigest()[:12]
+    return _digest(dump_model(model))
 
 
 def save_model(model: Model, folder: str | PathLike[str]) -> None:
     with atomic_write(inside(folder, FILE_NAME)) as temporary:
-        temporary.write_bytes(dumps(model))
+        temporary.write_bytes(dump_model(replace(model, version=fingerprint(model))))
 
 
 def load_model(folder: str | PathLike[str]) -> Model:
@@ -66,10 +169,9 @@ def load_model(folder: str | PathLike[str]) -> Model:
         )
     try:
         data = read_bytes(path)
-        model = loads(Model, data)
+        model = parse_model(data)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"cannot open the model {path}: {error}") from None
-    # The digest is of the document as stored, so it also holds for bundles that an earlier release wrote.
-    if sha256(orjson.dumps(orjson.loads(data) | {"version": ""})).hexdigest()[:12] != model.version:
+    if _digest(data) != model.version:
         raise InputError(f"the model {path} was changed or damaged after training; train it again")
     return model

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import logit
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,13 @@ class Calibration:
         centres, rates, sizes = _steps(values, np.bincount(index, bought) / counts, counts)
         # Two imagined average sessions keep a small step at either end from claiming certainty.
         centres, rates, _ = _steps(centres, (rates * sizes + 2 * bought.mean()) / (sizes + 2), sizes)
-        return cls(centres, logit(rates))
-
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return np.interp(scores, self.scores, self.logits)
+        return cls(centres, np.log(rates / (1 - rates)))
 
 
 def _steps(scores: np.ndarray, rates: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
     """The mean score, rate and size of each step of the isotonic fit."""
+    from scipy.optimize import isotonic_regression  # slow to import, and serving does not need it
+
     fit = isotonic_regression(rates, weights=sizes)
     starts = fit.blocks[:-1]
     return np.add.reduceat(scores * sizes, starts) / fit.weights, fit.x[starts], fit.weights

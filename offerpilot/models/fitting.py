@@ -4,84 +4,119 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import logit
-from scipy.stats import lognorm
+from scipy.special import logit, ndtri
 
 from offerpilot.campaign import Campaign
-from offerpilot.models import layer
+from offerpilot.models.boosting import FOLDS, MIN_BUYERS, fit_trees
 from offerpilot.models.bundle import fingerprint
 from offerpilot.models.calibration import Calibration
+from offerpilot.models.covariates import fit_covariates
 from offerpilot.models.encoding import Encoder
+from offerpilot.models.history import History, price_scale
+from offerpilot.models.layer import USUAL_PRICE_SPREAD, Posterior
 from offerpilot.models.leaks import refuse_leaks
-from offerpilot.models.model import BANDS, Model, offer_depths
-from offerpilot.models.traits import Traits
-from offerpilot.models.trees import FOLDS, MIN_BUYERS, Trees, fit_trees, with_offers
+from offerpilot.models.model import BANDS, Model
+from offerpilot.models.trees import Trees, scores_of
 
 if TYPE_CHECKING:
     from offerpilot.logs import Log
 
 LAYER_ROWS = 30_000  # the online layer forgets, so older rows would not change it
+CHUNK = 2_048  # rows whose design is held at once
 COLD_CONVERSION = 0.1
+COLD_BASKET = 0.25  # of max_quantity
+COLD_LOG_SPREAD = 0.8  # of quantities, where there are too few buyers to tell
+LEAST_DISPERSION = 0.05  # else equal quantities would make the layer certain of them
+QUANTITY_IMPORTANCE = 0.5  # of a feature for quantities, against one for purchases
 
 
 def fit(campaign: Campaign, log: "Log") -> Model:
     """Fit the trees, calibrate them out of fold, and run the online layer over the history.
 
-    An empty log gives a model that knows nothing and learns it all while serving.
+    It assumes that the features hold whatever made the old policy choose its offer. An empty log gives a
+    model that knows nothing and learns it all while serving.
     """
     encoder = Encoder.fit(campaign.features, log)
-    rows, depths = encoder.from_log(log), offer_depths(campaign)
-    bought = log.quantity > 0
+    history = History.of(campaign, encoder, log)
+    one_list_price = "list_price" not in encoder.terms and not campaign.price_list.needs_list_price
+    scale = price_scale(campaign, history, log, one_list_price)
+    rows, quantity, bought = history.rows, history.accepted, history.accepted > 0
     refuse_leaks(campaign.features, rows, bought)
-    quantity = np.minimum(log.quantity, campaign.pricing.max_quantity)
-    shown = np.column_stack([rows, depths[log.offer], log.offer]).astype(np.float32)
-    categorical = [*range(len(campaign.features.numeric), rows.shape[1]), rows.shape[1] + 1]
+    depth = (scale.middle - history.shares(campaign.exact(scale.reference))) / scale.half_range
+    index = np.where(history.shown < len(campaign.offers), history.shown, np.nan)
+    inputs = np.column_stack([rows, depth.astype(np.float32), index.astype(np.float32)])
+    categorical = [*encoder.categorical, rows.shape[1] + 1]
     # Buyers and others are dealt out separately, so that every fold has its share of each.
     fold = np.where(bought, bought.cumsum(), (~bought).cumsum()) % FOLDS
 
-    purchase = Trees(constant=float(logit((bought.sum() + COLD_CONVERSION) / (len(log) + 1))))
+    importance = np.zeros(inputs.shape[1])
+    purchase = Trees(constant=float(logit((bought.sum() + COLD_CONVERSION) / (len(history) + 1))))
     purchase_folds = [purchase] * FOLDS
     if min(bought.sum(), (~bought).sum()) >= MIN_BUYERS:
-        purchase, purchase_folds = fit_trees(shown, bought, fold, "binary", categorical)
-    typical = quantity[bought].mean() if bought.any() else max(1, campaign.pricing.max_quantity / 4)
+        purchase, purchase_folds, importance = fit_trees(inputs, bought, fold, "binary", categorical)
+    typical = quantity[bought].mean() if bought.any() else max(1, COLD_BASKET * campaign.pricing.max_quantity)
     amount = Trees(constant=float(np.log(typical)))
     amount_folds = [amount] * FOLDS
     if bought.sum() >= MIN_BUYERS and np.ptp(quantity[bought]):
-        amount, amount_folds = fit_trees(shown[bought], quantity[bought], fold[bought], "gamma", categorical)
+        buyers = inputs[bought], quantity[bought], fold[bought]
+        amount, amount_folds, gain = fit_trees(*buyers, "gamma", categorical)
+        importance = importance + QUANTITY_IMPORTANCE * gain
 
-    scores = _out_of_fold(shown[:, None], fold, purchase_folds, amount_folds)[:, 0]
+    logits, sizes = (_out_of_fold(inputs, fold, stage) for stage in (purchase_folds, amount_folds))
     calibration = Calibration(np.zeros(1), np.array([purchase.constant]))
     if purchase.text:
-        calibration = Calibration.fit(scores[:, 0], bought)
-    ratios, dispersion = _quantity_spread(quantity[bought] / np.exp(scores[bought, 1]), campaign)
+        calibration = Calibration.fit(logits, bought)
+    ratios, dispersion = _quantity_spread(quantity[bought] / np.exp(sizes[bought]), campaign)
+    centre = np.array([purchase.constant, amount.constant])
+    if len(history):
+        centre = np.array([np.interp(logits, calibration.scores, calibration.logits).mean(), sizes.mean()])
 
     recent = slice(-LAYER_ROWS, None)
-    importance = purchase.importance(rows.shape[1]) + amount.importance(rows.shape[1]) / 2
-    traits = Traits.fit(encoder, rows[recent], importance)
-    centre = np.array([purchase.constant, amount.constant])
-    if len(log):
-        centre = np.array([calibration(scores[:, 0]).mean(), scores[:, 1].mean()])
-    beliefs = layer.Beliefs.prior(centre, dispersion, len(traits.column), len(depths))
-    for start in range(max(0, len(log) - LAYER_ROWS), len(log), 2_048):
-        part = slice(start, start + 2_048)
-        scores = _out_of_fold(with_offers(rows[part], depths), fold[part], purchase_folds, amount_folds)
-        scores[:, :, 0] = calibration(scores[:, :, 0])
-        design = layer.design(scores - centre, traits(rows[part]), depths)
-        beliefs = beliefs.learn(design[np.arange(len(design)), log.offer[part]], quantity[part])
-
-    example = _typical_context(encoder, rows[recent])
-    beliefs = replace(beliefs, sessions=0)
-    model = Model(campaign, encoder, purchase, calibration, amount, ratios, traits, centre, beliefs, example)
+    covariates = fit_covariates(encoder, rows[recent], importance[: rows.shape[1]])
+    spread = scale.half_range / scale.middle if scale.half_range < scale.middle else USUAL_PRICE_SPREAD
+    prior = Posterior.prior(
+        centre, dispersion, len(covariates), len(campaign.offers), spread, not len(history)
+    )
+    model = Model(
+        campaign,
+        encoder,
+        purchase,
+        calibration,
+        amount,
+        ratios,
+        covariates,
+        centre,
+        scale,
+        prior,
+        _typical_context(encoder, rows[recent]),
+        len(history),
+        float(log.time[-1]) if len(log) and log.time is not None else None,
+    )
+    folds = [
+        replace(model, purchase=p, quantity=q) for p, q in zip(purchase_folds, amount_folds, strict=True)
+    ]
+    model = replace(
+        model, posterior=replace(_run_layer(prior, folds, history[recent], fold[recent]), sessions=0)
+    )
     return replace(model, version=fingerprint(model))
 
 
-def _out_of_fold(inputs: np.ndarray, fold: np.ndarray, *stages: list[Trees]) -> np.ndarray:
-    """[rows, offers, stages] scores, each from trees that never saw its row."""
-    scores = np.empty((*inputs.shape[:2], len(stages)))
+def _out_of_fold(inputs: np.ndarray, fold: np.ndarray, trees: list[Trees]) -> np.ndarray:
+    """Each row's score, from the trees that never saw it."""
+    scores = np.empty(len(inputs))
     for k in range(FOLDS):
-        held_out = inputs[fold == k]
-        scores[fold == k] = np.stack([trees[k](held_out) for trees in stages], axis=2)
+        scores[fold == k] = scores_of(trees[k], inputs[fold == k])
     return scores
+
+
+def _run_layer(posterior: Posterior, folds: list[Model], history: History, fold: np.ndarray) -> Posterior:
+    for start in range(0, len(history), CHUNK):
+        part, own = history[start : start + CHUNK], fold[start : start + CHUNK]
+        design = np.empty((len(part), folds[0].terms), np.float32)
+        for k, model in enumerate(folds):
+            design[own == k] = part[own == k].design(model)
+        posterior = posterior.learn(design, part.accepted)
+    return posterior
 
 
 def _quantity_spread(ratios: np.ndarray, campaign: Campaign) -> tuple[np.ndarray, float]:
@@ -90,10 +125,10 @@ def _quantity_spread(ratios: np.ndarray, campaign: Campaign) -> tuple[np.ndarray
     if len(ratios) >= MIN_BUYERS:
         values = np.quantile(ratios, ranks)
     else:
-        values = lognorm.ppf(ranks, 0.8) if campaign.pricing.max_quantity > 1 else np.ones(len(ranks))
+        values = np.exp(COLD_LOG_SPREAD * ndtri(ranks) * (campaign.pricing.max_quantity > 1))
     values /= values.mean()
     bands = np.split(values, np.searchsorted(ranks, BANDS[1:-1]))
-    return np.array([band.mean() for band in bands]), max(float(values.var()), 0.05)
+    return np.array([band.mean() for band in bands]), max(float(values.var()), LEAST_DISPERSION)
 
 
 def _typical_context(encoder: Encoder, rows: np.ndarray) -> dict[str, Any]:

@@ -1,138 +1,150 @@
-"""The online Bayesian layer: two linear models on top of the trees' calibrated scores.
+"""The online Bayesian layer: two linear models on the design rows of `design.py`.
 
-Both read the same design row for a session and an offer:
-
-    context   1, purchase score, quantity score, traits, and each trait's bend: its bounded form less itself
-    response  the offer's depth of discount times 1, the two scores and the bounded traits
-    offer     what the trees add for this offer (purchase, quantity), then one indicator per offer
+Purchases are logistic and quantities log-linear. Each has a Gaussian posterior (a Laplace approximation,
+updated by one Newton step a batch) over weights that drift as random walks.
 """
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from offerpilot.models.posterior import Posterior
+from offerpilot.models.gaussian import Gaussian
 
 STEP = 128  # rows per Newton step
 LOG_LIMIT = 30.0  # keeps every exponential finite
+DEMAND_MEMORY = 2_000  # sessions
+SHOCK_SDS = 3.0  # a batch whose purchases are further than this from expectation is a shock
+SHOCK_STEP = 1.5  # the most that such a batch moves the log odds by
+LARGE_RATIO = 2.0  # purchases that average more than this times their expectation get a damped step
+# The priors of terms in depth are for prices that span this share of their middle, either way.
+USUAL_PRICE_SPREAD = 0.09
+COLD_WIDTH = 2.0  # with no history, the level and the common response to price are this much less certain
 
-# Per kind of term: prior mean, prior sd, variance gained per session, and prior odds of being nil.
-# The level drifts fastest: demand does, and an error in it shifts every offer alike and so costs little.
-PURCHASE_TERMS = {
-    "level": (0.0, 1.0, 2e-4, 0),
-    "scores": ((1.0, 0.0), (0.3, 0.1), 2e-8, 0),
-    "traits": (0.0, 0.5, 2e-8, 1),
-    "bends": (0.0, 0.3, 1e-8, 2),
-    "depth": (0.2, 0.4, 1e-7, 0),
-    "depth by scores": (0.0, 0.1, 1e-8, 10),
-    "depth by traits": (0.0, 0.25, 3e-8, 3),
-    "trees by offer": (0.0, (0.5, 0.001), 1e-8, 3),
-    "offers": (0.0, 0.15, 1e-8, 10),
+
+class Prior(NamedTuple):
+    mean: float | tuple[float, float]  # a pair is for the purchase score and the quantity score
+    sd: float | tuple[float, float]
+    drift: float  # variance gained per session
+    nil_odds: float  # of having no effect at all
+
+
+# Standard deviations, which only need the right order of magnitude.
+UNKNOWN = 1.0  # a factor of e either way
+STRONG, MODERATE, WEAK, FAINT = 0.5, 0.3, 0.1, 0.05
+FIXED = 0.001  # the term belongs to the other model
+# Drift. The level moves with demand, by about 0.15 in 1,000 sessions; a sudden change is `nowcast`'s job.
+LEVEL_DRIFT = 1e-4
+RESPONSE_DRIFT = 1e-7  # 0.1 in 100,000 sessions
+SLOW_DRIFT = 2e-8  # just enough that no weight is ever frozen
+# Odds against a term. Doubtful ones would steer offers by their noise, so they must earn their place.
+SURE, EVEN, DOUBTFUL, UNLIKELY = 0, 1, 3, 10
+USUAL_RESPONSE = 0.2  # log odds per unit of depth, a price elasticity of about 2
+
+PURCHASE_PRIORS = {
+    "level": Prior(0.0, UNKNOWN, LEVEL_DRIFT, SURE),
+    "scores": Prior((1.0, 0.0), (MODERATE, WEAK), SLOW_DRIFT, SURE),  # the trees are calibrated
+    "covariates": Prior(0.0, STRONG, SLOW_DRIFT, EVEN),
+    "bends": Prior(0.0, MODERATE, SLOW_DRIFT, DOUBTFUL),
+    "depth": Prior(USUAL_RESPONSE, STRONG, RESPONSE_DRIFT, SURE),
+    "depth by scores": Prior(0.0, WEAK, SLOW_DRIFT, UNLIKELY),
+    "depth by covariates": Prior(0.0, MODERATE, SLOW_DRIFT, DOUBTFUL),
+    "trees by offer": Prior(0.0, (STRONG, FIXED), SLOW_DRIFT, DOUBTFUL),  # few buyers make these noisy
+    "offers": Prior(0.0, WEAK, SLOW_DRIFT, UNLIKELY),
 }
-QUANTITY_TERMS = {
-    "level": (0.0, 1.0, 1e-5, 0),
-    "scores": ((0.0, 1.0), (0.05, 0.3), 1e-8, 0),
-    "traits": (0.0, 0.15, 1e-8, 0),
-    "bends": (0.0, 0.1, 0.0, 2),
-    "depth": (0.0, 0.1, 1e-8, 3),
-    "depth by scores": (0.0, 0.001, 0.0, 0),
-    "depth by traits": (0.0, 0.001, 0.0, 0),
-    "trees by offer": (0.0, (0.001, 0.5), 1e-8, 3),
-    "offers": (0.0, 0.05, 1e-9, 10),
+QUANTITY_PRIORS = {
+    "level": Prior(0.0, UNKNOWN, LEVEL_DRIFT / 2, SURE),
+    "scores": Prior((0.0, 1.0), (FAINT, MODERATE), SLOW_DRIFT, SURE),
+    "covariates": Prior(0.0, WEAK, SLOW_DRIFT, SURE),
+    "bends": Prior(0.0, WEAK, 0.0, DOUBTFUL),
+    "depth": Prior(0.0, WEAK, SLOW_DRIFT, DOUBTFUL),
+    "depth by scores": Prior(0.0, FIXED, 0.0, SURE),
+    "depth by covariates": Prior(0.0, FIXED, 0.0, SURE),
+    "trees by offer": Prior(0.0, (FIXED, STRONG), SLOW_DRIFT, DOUBTFUL),
+    "offers": Prior(0.0, FAINT, 0.0, UNLIKELY),
 }
 
 
-def chance(logits: np.ndarray) -> np.ndarray:
-    """The logistic function; several times faster than SciPy's on a batch of draws."""
+def logistic(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(np.minimum(-logits, LOG_LIMIT)))
 
 
-def design(scores: np.ndarray, traits: np.ndarray, depths: np.ndarray) -> np.ndarray:
-    """[sessions, offers, terms], from centred tree scores shaped [sessions, offers, 2]."""
-    sessions, offers, _ = scores.shape
-    overall = scores.sum(1) / offers
-    # A response to price levels off, and extreme members, who spend the most, must not be extrapolated to.
-    bounded = 1.5 * np.tanh(1.2 * traits)
-    context = np.concatenate([np.ones((sessions, 1)), overall, traits, bounded - traits], axis=1)
-    response = np.concatenate([context[:, :3], bounded], axis=1)
-    first, last = context.shape[1], context.shape[1] + response.shape[1]
-    rows = np.empty((sessions, offers, last + 2 + offers), np.float32)
-    rows[:, :, :first] = context[:, None]
-    rows[:, :, first:last] = response[:, None] * depths[:, None]
-    rows[:, :, last:-offers] = scores - overall[:, None]
-    rows[:, :, -offers:] = np.eye(offers)
-    return rows
-
-
-def _prior(terms: dict, level: float, traits: int, offers: int) -> Posterior:
-    sizes = (1, 2, traits, traits, 1, 2, traits, 2, offers)
-    mean, sd, drift, odds = (
-        np.concatenate([np.broadcast_to(value, size) for value, size in zip(values, sizes, strict=True)])
-        for values in zip(*terms.values(), strict=True)
-    )
+def _gaussian(
+    priors: dict[str, Prior], level: float, sizes: tuple[int, ...], spread: float, cold: bool
+) -> Gaussian:
+    columns = []
+    for (name, prior), size in zip(priors.items(), sizes, strict=True):
+        scale = spread / USUAL_PRICE_SPREAD if name.startswith("depth") else 1.0
+        width = COLD_WIDTH if cold and name in ("level", "depth") else 1.0
+        factors = scale, scale * width, scale**2, 1
+        columns.append([np.broadcast_to(value, size) * by for value, by in zip(prior, factors, strict=True)])
+    mean, sd, drift, odds = (np.concatenate(column).astype(float) for column in zip(*columns, strict=True))
     mean[0] = level
-    return Posterior.prior(mean, sd, drift, odds)
+    return Gaussian.prior(mean, sd, drift, odds)
 
 
 @dataclass(frozen=True)
-class Beliefs:
+class Posterior:
     """All that is learned while serving: who buys, and how much."""
 
-    purchase: Posterior
-    quantity: Posterior
+    purchase: Gaussian
+    quantity: Gaussian
     dispersion: float  # variance of a purchase's quantity over its expected quantity
     demand: float  # recent units sold per session
     sessions: int = 0
 
     @classmethod
-    def prior(cls, centre: np.ndarray, dispersion: float, traits: int, offers: int) -> "Beliefs":
+    def prior(
+        cls, centre: np.ndarray, dispersion: float, covariates: int, offers: int, spread: float, cold: bool
+    ) -> "Posterior":
+        """`centre` is the two levels, and `spread` half the range of prices over their middle."""
+        sizes = (1, 2, covariates, covariates, 1, 2, covariates, 2, offers)
         return cls(
-            _prior(PURCHASE_TERMS, centre[0], traits, offers),
-            _prior(QUANTITY_TERMS, centre[1], traits, offers),
+            _gaussian(PURCHASE_PRIORS, centre[0], sizes, spread, cold),
+            _gaussian(QUANTITY_PRIORS, centre[1], sizes, spread, cold),
             dispersion,
-            float(chance(centre[0]) * np.exp(centre[1])),
+            float(logistic(centre[0]) * np.exp(centre[1])),
         )
 
-    def pruned(self) -> "Beliefs":
-        """The beliefs to act on. Learning goes on from the full ones, so a pruned term can come back."""
+    def pruned(self) -> "Posterior":
+        """The posterior to act on. Learning goes on from the full one, so a pruned term can come back."""
         return replace(self, purchase=self.purchase.pruned(), quantity=self.quantity.pruned())
 
     def conversion(self, rows: np.ndarray) -> np.ndarray:
-        return chance(rows @ self.purchase.mean)
+        return logistic(rows @ self.purchase.mean)
 
     def size(self, rows: np.ndarray) -> np.ndarray:
-        """Expected quantity given a purchase, before the campaign's cap."""
+        """Expected quantity given a purchase, before any cap."""
         return np.exp((rows @ self.quantity.mean).clip(-LOG_LIMIT, LOG_LIMIT))
 
-    def learn(self, rows: np.ndarray, quantity: np.ndarray, *, late: bool = False) -> "Beliefs":
-        """Beliefs after these sessions, given the design row of the offer that each was shown.
+    def learn(self, rows: np.ndarray, quantity: np.ndarray, *, late: bool = False) -> "Posterior":
+        """The posterior after these sessions, given the design row of the offer that each was shown.
 
         Sessions must come in the order they were decided: buyers answer sooner than the silent expire,
         so the order of arrival flatters demand. `late` marks purchases already learned as declines.
         """
-        beliefs = self
+        posterior = self
         for start in range(0, len(rows), STEP):
             part = slice(start, start + STEP)
-            beliefs = beliefs._step(rows[part].astype(float), quantity[part], late)
-        return beliefs
+            posterior = posterior._step(rows[part].astype(float), quantity[part], late)
+        return posterior
 
-    def _step(self, rows: np.ndarray, quantity: np.ndarray, late: bool) -> "Beliefs":
+    def _step(self, rows: np.ndarray, quantity: np.ndarray, late: bool) -> "Posterior":
         count = 0 if late else len(rows)
         bought = quantity > 0
         # A logistic model's curvature ignores the outcome, so turning a decline into a purchase adds 1
         # to its gradient and nothing else.
         likely = np.zeros(len(rows)) if late else self.conversion(rows)
         errors, weights = bought - likely, likely * (1 - likely)
-        # After a shock far beyond chance, a plain Newton step would overshoot and then swing to and fro.
-        shock = (abs(errors.sum()) - 3 * math.sqrt(weights.sum())) / len(rows)
-        curvature = (rows.T * np.maximum(weights, shock / 1.5)) @ rows
+        # After a shock, a plain Newton step would overshoot and then swing to and fro.
+        shock = 0.0 if late else (abs(errors.sum()) - SHOCK_SDS * math.sqrt(weights.sum())) / len(rows)
+        curvature = (rows.T * np.maximum(weights, shock / SHOCK_STEP)) @ rows
         purchase = self.purchase.aged(count).updated(errors @ rows, curvature)
         amount = self.quantity.aged(count)
-        if len(buyers := rows[bought]):
-            # Gamma quasi-likelihood. Extra curvature damps the step after purchases far above expectation.
+        if len(buyers := rows[bought]):  # Gamma quasi-likelihood
             ratio = quantity[bought] / self.size(buyers)
-            curvature = max(1, ratio.sum() / len(ratio) / 2) * buyers.T @ buyers
+            curvature = max(1, ratio.sum() / len(ratio) / LARGE_RATIO) * buyers.T @ buyers
             amount = amount.updated((ratio - 1) @ buyers / self.dispersion, curvature / self.dispersion)
-        demand = self.demand + (quantity.sum() - count * self.demand) / 2_000
-        return Beliefs(purchase, amount, self.dispersion, float(demand), self.sessions + count)
+        demand = self.demand + (quantity.sum() - count * self.demand) / DEMAND_MEMORY
+        return Posterior(purchase, amount, self.dispersion, float(demand), self.sessions + count)

@@ -1,7 +1,6 @@
 """Catch a feature that is really an outcome, under a name that the campaign file does not give away."""
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from offerpilot.campaign import Features
 from offerpilot.errors import InputError
@@ -9,6 +8,13 @@ from offerpilot.errors import InputError
 SUSPICIOUS_AUC = 0.98
 MIN_EACH = 10
 SAMPLE = 20_000
+
+
+def auc(bought: np.ndarray, scores: np.ndarray) -> float:
+    """The chance that a buyer's score is above another session's, counting ties as half."""
+    others = np.sort(scores[~bought])
+    below = sum(np.searchsorted(others, scores[bought], side).mean() for side in ("left", "right"))
+    return float(below / 2 / len(others))
 
 
 def refuse_leaks(features: Features, rows: np.ndarray, bought: np.ndarray) -> None:
@@ -29,9 +35,9 @@ def refuse_leaks(features: Features, rows: np.ndarray, bought: np.ndarray) -> No
         bins = np.searchsorted(edges, values)
         buyers = np.bincount(bins[learn], outcome[learn], len(edges))
         rates = (buyers + outcome.mean()) / (np.bincount(bins[learn], minlength=len(edges)) + 1)
-        auc = roc_auc_score(outcome[judge], rates[bins[judge]])
-        if auc >= SUSPICIOUS_AUC:
+        found = auc(outcome[judge], rates[bins[judge]])
+        if found >= SUSPICIOUS_AUC:
             raise InputError(
-                f"feature {name!r} alone tells buyers from the rest (AUC {auc:.3f}), so it is an outcome "
+                f"feature {name!r} alone tells buyers from the rest (AUC {found:.3f}), so it is an outcome "
                 "that is not known when the offer is chosen; remove it from [features]"
             )

@@ -7,8 +7,8 @@ import numpy as np
 from offerpilot.campaign import Campaign
 from offerpilot.logs import Log
 from offerpilot.models.model import Model
-from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.replay import replay
+from offerpilot.offline_eval.violations import Violations
 from offerpilot.progress import Progress
 
 CHECKED_ROWS, CHECKED_AT_ONCE = 20_000, 1_000
@@ -17,6 +17,7 @@ CHECKED_ROWS, CHECKED_AT_ONCE = 20_000, 1_000
 @dataclass(frozen=True)
 class BanditRun:
     probabilities: np.ndarray  # [sessions, offers]; what a row lacks of 1 is no offer
+    bid: np.ndarray  # each session's bid price, in the campaign's currency
     revenue: np.ndarray  # this and the next are real or simulated
     quantity: np.ndarray
     simulated_share: float
@@ -36,13 +37,16 @@ def run_bandit(
     return [
         BanditRun(
             played.probabilities,
-            played.revenue(campaign),
-            played.quantity,
-            float((played.offer != log.offer).mean()),
-            int(played.learned.sum()),
-            Violations.of(campaign, played),
+            played.served["bid"] / campaign.scale,
+            played.run.sold * played.run.price / campaign.scale,
+            played.run.sold,
+            float((played.run.offered & (played.run.offer != log.offer)).mean()),
+            int((played.run.offered if mask is None else mask & (played.run.offer == log.offer)).sum()),
+            Violations.of(campaign, played.run),
         )
-        for played in replay(replace(model, campaign=campaign), log, seed, teaching, bar)
+        for mask, played in zip(
+            teaching, replay(replace(model, campaign=campaign), log, seed, teaching, bar), strict=True
+        )
     ]
 
 

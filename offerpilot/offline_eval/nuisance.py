@@ -10,8 +10,8 @@ import numpy as np
 
 from offerpilot.campaign import Campaign
 from offerpilot.logs import Log
+from offerpilot.models.covariates import fit_covariates, tabulate
 from offerpilot.models.encoding import Encoder
-from offerpilot.models.traits import Traits
 from offerpilot.offline_eval.crossfit import FOLDS, CrossFit, Inputs
 from offerpilot.offline_eval.intervals import ROUNDING, Sums
 from offerpilot.offline_eval.sessions import Sessions, sample
@@ -47,7 +47,7 @@ class Featurizer:
     """Turns sessions into the models' inputs. Time is one of them, so that the models follow drift."""
 
     encoder: Encoder
-    standardise: Traits
+    covariates: np.ndarray
     depths: np.ndarray  # each offer's discount, from -1 for the dearest to 1 for the cheapest
     terms: "Scaler"
     state: "Scaler"
@@ -58,7 +58,7 @@ class Featurizer:
         time = (sessions.position / self.sessions).astype(np.float32)[:, None]
         knots = np.linspace(0, 1, TIME_KNOTS, dtype=np.float32)
         tents = np.maximum(1 - np.abs(time - knots) * (TIME_KNOTS - 1), 0) - 1 / TIME_KNOTS
-        features = self.standardise(rows).astype(np.float32)
+        features = tabulate(self.covariates, rows).astype(np.float32)
         first, second = np.triu_indices(min(CURVED_FEATURES, features.shape[1]))
         products = features[:, first] * features[:, second] - (first == second)
         curves = CURVE_SCALE * products.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
@@ -226,7 +226,7 @@ def _featurizer(fitted: Sessions, sessions: int) -> Featurizer:
     depths = (prices.max() + prices.min() - 2 * prices) / (np.ptp(prices) or 1)
     relevance = _relevance(rows, fitted.log.revenue > 0) + _relevance(rows, depths[fitted.offer])
     scalers = Scaler.fit(_terms(fitted)), Scaler.fit(_state(fitted))
-    return Featurizer(encoder, Traits.fit(encoder, rows, relevance), depths, *scalers, sessions)
+    return Featurizer(encoder, fit_covariates(encoder, rows, relevance), depths, *scalers, sessions)
 
 
 def _relevance(rows: np.ndarray, target: np.ndarray) -> np.ndarray:

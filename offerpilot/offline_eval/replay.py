@@ -2,38 +2,27 @@
 
 Where it picks the logged offer it is told the real outcome, and elsewhere a simulated one. The simulation
 knows only the sessions before the one at hand. No decision can therefore depend on its own session's
-outcome, which is what lets the second pass weigh the frozen decisions without bias.
+outcome, which is what lets the second pass weigh the frozen decisions without bias. Each session has the
+stock that the log says was left.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from offerpilot.campaign import Campaign
+from offerpilot.campaign.terms import Candidates
 from offerpilot.logs import Log
+from offerpilot.models.layer import STEP
 from offerpilot.models.model import BANDS, Model
-from offerpilot.offline_eval.agent import Agent
+from offerpilot.policy.learner import LEAST_SECONDS
+from offerpilot.policy.playback import Playback, Stocks, play
+from offerpilot.policy.records import NO_OFFER
+from offerpilot.policy.traffic import NOMINAL_RATE, Traffic
 from offerpilot.progress import Progress
 
-BATCH = 32
-STRIDE = 128  # sessions between updates of the simulation
-CHUNK = 8 * STRIDE  # sessions whose design is held at once
+DELAY = 16  # sessions until the policy hears an outcome
+CHUNK = 32 * STEP  # sessions whose design is held at once
 ACCEPTANCE_QUANTILE = 0.1
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Frozen decisions, and how they turned out."""
-
-    probabilities: np.ndarray  # [sessions, offers]
-    offer: np.ndarray
-    quantity: np.ndarray  # real or simulated
-    expected: np.ndarray  # units that the policy expected to sell
-    learned: np.ndarray  # whether the policy's models were told the outcome
-
-    def revenue(self, campaign: Campaign) -> np.ndarray:
-        return self.quantity * np.array(campaign.prices)[self.offer]
 
 
 def real_lessons(propensity: np.ndarray, seed: int) -> np.ndarray:
@@ -50,57 +39,53 @@ def replay(
     model: Model,
     log: Log,
     seed: int,
-    lessons: Sequence[np.ndarray | None] = (None,),
+    masks: Sequence[np.ndarray | None] = (None,),
     bar: Progress | None = None,
-) -> list[Replay]:
-    """One replay for each of `lessons`: None learns from every outcome, a mask from real ones within it."""
-    rng = np.random.default_rng([seed, 2])
-    players = [_Player(model, log, seed, mask) for mask in lessons]
-    world = model.beliefs
-    for first in range(0, len(log), CHUNK):
-        designs = model.design(model.encoder.from_log(log[first : first + CHUNK]))
-        for start in range(0, len(designs), STRIDE):
-            design = designs[start : start + STRIDE]
-            rows = slice(first + start, first + start + len(design))
-            buys, rank = rng.random((2, len(design), 1))
-            size = world.size(design) * model.ratios[np.searchsorted(BANDS[1:], rank)]
-            outcomes = (buys < world.conversion(design)) * size
-            logged = (np.arange(len(design)), log.offer[rows])
-            outcomes[logged] = log.quantity[rows]
-            outcomes = np.minimum(outcomes, model.campaign.pricing.max_quantity)
-            for player in players:
-                player.play(design, outcomes, rows.start)
-            world = world.learn(design[logged], outcomes[logged])
-        if bar:
-            bar.update(len(designs))
-    return [player.record for player in players]
-
-
-class _Player:
-    def __init__(self, model: Model, log: Log, seed: int, lessons: np.ndarray | None) -> None:
-        self.agent, self.log, self.lessons = Agent(model, seed), log, lessons
-        count = len(log)
-        probabilities = np.empty((count, len(model.campaign.offers)))
-        self.record = Replay(
-            probabilities, np.empty(count, np.intp), np.empty(count), np.empty(count), np.ones(count, bool)
+) -> list[Playback]:
+    """One replay for each of `masks`: None learns from every outcome, a mask from real ones within it."""
+    rows, candidates = model.encoder.from_log(log), log.candidates(model.campaign)
+    outcomes = _outcomes(model, log, rows, candidates, seed)
+    # A window or a budget in hours needs the log's clock. Learning keeps its pace in sessions.
+    time, pace = None, LEAST_SECONDS
+    if log.time is not None and log.time[-1] > log.time[0]:
+        time, pace = log.time, LEAST_SECONDS * NOMINAL_RATE * (log.time[-1] - log.time[0]) / len(log)
+    stocks = None
+    if log.stock is not None and log.stock_left is not None and log.stock_to_come is not None:
+        stocks = Stocks(log.stock.codes, log.stock_to_come, log.stock_left)
+    return [
+        play(
+            model,
+            rows,
+            candidates,
+            outcomes,
+            Traffic.delayed(len(log), DELAY, time),
+            segments=None if log.segment is None else log.segment.codes,
+            stocks=stocks,
+            teaches=None if mask is None else np.where(mask, log.offer, NO_OFFER),
+            probabilities=True,
+            seed=seed,
+            round_seconds=pace,
+            on_progress=bar.update if bar and not number else None,
         )
+        for number, mask in enumerate(masks)
+    ]
 
-    def play(self, design: np.ndarray, outcomes: np.ndarray, first: int) -> None:
-        """Decide these sessions, given what each offer would sell in each."""
-        record, segment, rows = self.record, self.log.segment, slice(first, first + len(design))
-        segments = None if segment is None else segment.codes[rows].tolist()
-        # The offer whose outcome in each session would be a real lesson, or -1.
-        real = None if self.lessons is None else np.where(self.lessons[rows], self.log.offer[rows], -1)
-        decisions, sales = [], outcomes.tolist()
-        for start in range(0, len(design), BATCH):
-            batch = slice(start, start + BATCH)
-            made = self.agent.decide(design[batch], segments and segments[batch])
-            offers = [decision.offer for decision in made]
-            sold = [sale[offer] for sale, offer in zip(sales[batch], offers, strict=True)]
-            self.agent.report(sold, None if real is None else (real[batch] == offers).tolist())
-            decisions += made
-        record.offer[rows] = [decision.offer for decision in decisions]
-        record.probabilities[rows] = [decision.probabilities for decision in decisions]
-        record.expected[rows] = [decision.quantity for decision in decisions]
-        record.quantity[rows] = outcomes[np.arange(len(design)), record.offer[rows]]
-        record.learned[rows] = real is None or real == record.offer[rows]
+
+def _outcomes(model: Model, log: Log, rows: np.ndarray, candidates: Candidates, seed: int) -> np.ndarray:
+    """What each session buys under each offer: as logged, or drawn from a model of the sessions before it."""
+    rng, world = np.random.default_rng([seed, 2]), model.posterior
+    outcomes = np.empty(candidates.price.shape)
+    accepted = log.quantity if log.unfilled is None else log.quantity + log.unfilled
+    for first in range(0, len(log), CHUNK):
+        designs = model.design(rows[first : first + CHUNK], candidates.rows(slice(first, first + CHUNK)))
+        for start in range(0, len(designs), STEP):
+            design = designs[start : start + STEP]
+            part = slice(first + start, first + start + len(design))
+            buys, rank = rng.random((2, len(design), 1))
+            size = np.maximum(np.rint(world.size(design) * model.ratios[np.searchsorted(BANDS[1:], rank)]), 1)
+            outcomes[part] = (buys < world.conversion(design)) * size
+            shown = np.flatnonzero(log.offer[part] < design.shape[1])
+            logged = shown, log.offer[part][shown]
+            outcomes[part][logged] = np.minimum(accepted[part][shown], model.campaign.pricing.max_quantity)
+            world = world.learn(design[logged], outcomes[part][logged])
+    return outcomes

@@ -7,8 +7,8 @@ import numpy as np
 
 from offerpilot.offline_eval.diagnostics import Diagnostics
 from offerpilot.offline_eval.intervals import Estimate
-from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.statistics import Sample
+from offerpilot.offline_eval.violations import Violations
 from offerpilot.reports import Check
 
 

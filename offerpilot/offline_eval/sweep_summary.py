@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from offerpilot.offline_eval.intervals import Estimate
-from offerpilot.offline_eval.promises import Violations
+from offerpilot.offline_eval.violations import Violations
 from offerpilot.reports import Check
 
 

@@ -22,11 +22,11 @@ from offerpilot.offline_eval.inference import Inference
 from offerpilot.offline_eval.intervals import ALPHA, Estimate, Sums, merged
 from offerpilot.offline_eval.options import as_holdout
 from offerpilot.offline_eval.policies import restricted
-from offerpilot.offline_eval.promises import Violations
 from offerpilot.offline_eval.sessions import count_stocks
 from offerpilot.offline_eval.sweep_page import sweep_page
 from offerpilot.offline_eval.sweep_settings import CURRENT, plan
 from offerpilot.offline_eval.sweep_summary import Setting, SweepSummary
+from offerpilot.offline_eval.violations import Violations
 from offerpilot.parallel import cluster, map_tasks
 from offerpilot.progress import progress
 from offerpilot.reports import Page, Result

@@ -1,1 +1,1 @@
-"""Thompson Sampling and the constraint layers. No I/O: the service, the replay and the simulator share it."""
+"""Thompson Sampling under constraints. No I/O: the service, the replay and the simulator share it."""

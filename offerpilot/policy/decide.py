@@ -1,152 +1,239 @@
-"""Choose an offer: escrow, usage floor, guardrail, then Thompson Sampling among the offers left."""
+"""One decision, compiled: the constraints' limits, the forecast, their charges, then the choice."""
 
-from collections.abc import Sequence
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from offerpilot.models.layer import Beliefs
-from offerpilot.models.model import Model
-from offerpilot.policy.books import Books
-from offerpilot.policy.risk import penalty
-from offerpilot.policy.scoring import DRAWS, Scorer
-from offerpilot.policy.usage import Usage
+from offerpilot.campaign.terms import Candidates
+from offerpilot.jit import Record, inner
+from offerpilot.ledger.accounts import advance, amount_of, available
+from offerpilot.ledger.layout import NO_ACCOUNT
+from offerpilot.models.design import Predictor, fill_design
+from offerpilot.policy import constraints
+from offerpilot.policy.constraints import CONSTRAINTS, LEGS, stock
+from offerpilot.policy.records import (
+    ALLOWED,
+    BANDIT,
+    FALLBACK,
+    INELIGIBLE,
+    NO_OFFER,
+    NO_STOCK,
+    REASONS_EACH,
+    REPORTED,
+    SHADOW,
+    Context,
+    bar,
+    ruling,
+)
+from offerpilot.policy.scoring import CHARGES, forecast, in_reach, sample
 
-EXPLORATION = 0.01  # shared evenly by the offers left, so that a log can be evaluated later
-USAGE_MARGIN = 3  # decisions of notice before a deadline, so one ineligible session does not miss it
-
-
-class Session(NamedTuple):
-    """What limits one decision."""
-
-    eligible: Sequence[int] | None = None
-    held: int | None = None  # an offer that this member still has open
-    segment: Books | None = None
-
-
-class Decision(NamedTuple):
-    offer: int
-    probabilities: list[float]  # the vector that `offer` was drawn from
-    reason: str  # the layer that settled it: thompson, guardrail, escrow, usage_floor or repeat
-    conversion: float  # predicted chance of a purchase
-    quantity: float  # expected units sold, counting declines
-    expected: int  # expected slack, in exact money
-    risk: float  # risk-adjusted slack, in exact money
-    penalty: float  # lambda
-
-
-class Policy:
-    def __init__(self, model: Model, beliefs: Beliefs | None = None, seed: int | None = None) -> None:
-        self.model, self.campaign = model, model.campaign
-        self.rng = np.random.default_rng(seed)
-        self.escrows = self.campaign.escrows
-        self.everything = range(len(self.escrows))
-        self.believe(beliefs or model.beliefs)
-
-    def believe(self, beliefs: Beliefs) -> None:
-        self.beliefs, self.scorer = beliefs, Scorer(self.model, beliefs, self.rng)
-
-    def decide(
-        self,
-        design: np.ndarray,
-        books: Books,
-        usage: Usage,
-        sessions: Sequence[Session] | None = None,
-        lag: int = 0,
-    ) -> list[Decision | None]:
-        """Decide a batch of sessions in order, entering each in `usage` and the books it belongs to.
-
-        `design` comes from `Model.design`. `lag` is how many decisions other workers may book before
-        these are, and makes the policy keep that far from every limit. None means that the floor
-        allows none of a session's eligible offers; nothing is entered for it.
-        """
-        sessions = sessions or [Session()] * len(design)
-        valuations = self.scorer.value(design, self._penalties(books, sessions))
-        lucks = self.rng.random(len(sessions)).tolist()
-        decisions: list[Decision | None] = []
-        for session, luck, valuation in zip(sessions, lucks, valuations, strict=True):
-            scores, lam, chances, units, gains, risks = valuation
-            waits = usage.waits()
-            left, reason = self._narrow(session, books, usage, waits, gains, lag)
-            if not left:
-                decisions.append(None)
-                continue
-            probabilities = _thompson(scores, usage.bonuses(waits), left, lam)
-            offer = _sample(probabilities, left, luck)
-            usage.record(offer)
-            gain, risk = gains[offer], risks[offer]
-            books.open(self.escrows[offer], gain, risk)
-            if session.segment:
-                session.segment.open(self.escrows[offer], gain, risk)
-            decisions.append(
-                Decision(offer, probabilities, reason, chances[offer], units[offer], gain, risk, lam)
-            )
-        return decisions
-
-    def _penalties(self, books: Books, sessions: Sequence[Session]) -> np.ndarray:
-        """Each session's `Penalty`: its segment's or the campaign's, whichever has the higher lambda."""
-        overall = penalty(self.campaign, books)
-        segments = {id(session.segment): session.segment for session in sessions if session.segment}
-        if not segments:
-            return np.full((len(sessions), len(overall)), overall)
-        found = {key: max(penalty(self.campaign, segment), overall) for key, segment in segments.items()}
-        return np.array([found.get(id(session.segment), overall) for session in sessions])
-
-    def _narrow(
-        self,
-        session: Session,
-        books: Books,
-        usage: Usage,
-        waits: list[int],
-        gains: list[int],
-        lag: int,
-    ) -> tuple[list[int], str]:
-        """The offers that the layers leave, and the last layer that took any away."""
-        free, headroom = books.room()
-        if session.segment:
-            free, headroom = map(min, (free, headroom), session.segment.room())
-        eligible = self.everything if session.eligible is None else session.eligible
-        affordable, guarded = [], []
-        for offer in eligible:
-            escrow = self.escrows[offer]
-            # P1. An offer at its deadline may use the last of the slack; others leave some to other workers.
-            if escrow and escrow * (1 if 0 <= waits[offer] <= lag else 1 + lag // 2) > free:
-                continue
-            affordable.append(offer)
-            # P2.
-            if not escrow or headroom + gains[offer] >= 0:
-                guarded.append(offer)
-        if session.held in guarded:
-            return [session.held], "repeat"
-        # P4, which overrides P2 but not P1.
-        due = usage.due(waits, affordable, USAGE_MARGIN + lag, free)
-        if due is not None:
-            return [due], "usage_floor"
-        if len(guarded) < len(affordable):
-            return guarded, "guardrail"
-        return guarded, "escrow" if len(affordable) < len(eligible) else "thompson"
+# Reasons that are no constraint's follow the rulings.
+THOMPSON, REPEAT, BASELINE_SHOWN, NONE_ELIGIBLE = range(CHARGES * REASONS_EACH, CHARGES * REASONS_EACH + 4)
+REASONS = {
+    number * REASONS_EACH + place: reason
+    for number, constraint in enumerate(CONSTRAINTS)
+    for place, reason in enumerate(constraint.REASONS)
+} | {THOMPSON: "thompson", REPEAT: "repeat", BASELINE_SHOWN: "baseline", NONE_ELIGIBLE: "eligible"}
+NOT_WORTH_A_UNIT = CONSTRAINTS.index(stock) * REASONS_EACH + stock.BID_PRICE
+FEW_HOLDERS = 4  # with more members who might reload, the last of the slack is shared among them
 
 
-def _thompson(scores: np.ndarray, bonuses: np.ndarray, left: list[int], lam: float) -> list[float]:
-    """The share of the posterior draws that each offer wins, mixed with a little even exploration."""
-    probabilities = [0.0] * len(bonuses)
-    if len(left) == 1:
-        probabilities[left[0]] = 1.0
-        return probabilities
-    if len(left) < len(bonuses):
-        bonuses[[offer for offer in range(len(bonuses)) if offer not in left]] = -np.inf
-    # There are at most 256 offers, so the winners fit in bytes, which are quick to count.
-    winners = (scores + bonuses).argmax(1).astype(np.uint8).tobytes()
-    explore = EXPLORATION / (1 + lam / 20)  # blind picks breach windows too, so they yield under great strain
-    per_win, even = (1 - explore) / DRAWS, explore / len(left)
-    for offer in left:
-        probabilities[offer] = per_win * winners.count(offer) + even
-    return probabilities
+class Engine(NamedTuple):
+    """A policy as arrays, with the space that one decision's working takes."""
+
+    predictor: Predictor
+    state: np.ndarray  # one record
+    draws: np.ndarray  # [terms, DRAWS] weights for purchases
+    sizes: np.ndarray  # weights for quantity
+    options: np.ndarray
+    prices: np.ndarray
+    design: np.ndarray  # [offers, terms]
+    working: np.ndarray  # [2, DRAWS]
+    weights: np.ndarray  # this and the next are for explanations
+    effects: np.ndarray
 
 
-def _sample(probabilities: list[float], left: list[int], luck: float) -> int:
-    for offer in left:
-        luck -= probabilities[offer]
-        if luck < 0:
-            break
-    return offer
+@inner
+def _prepare(context: Context, candidates: Candidates, i: int) -> None:
+    session = context.session
+    session.list_price, session.floor = candidates.list_price[i], candidates.floor[i]
+    session.cost = session.intercept = candidates.cost[i]
+    session.slope, session.expires = 1.0, session.time + context.state.offer_seconds
+    session.penalty = session.bid = session.typical = session.conversion = session.units = 0.0
+    session.may_pass = session.short = session.narrowed = session.overdraws = False
+    session.shadow = NO_OFFER
+    for leg in context.legs:
+        leg.hold = leg.per_unit = leg.per_revenue = leg.limit = leg.expected = leg.guarded = 0.0
+        leg.pending = leg.measure = leg.reading = leg.span = leg.timed = leg.keep = 0.0
+    for offer in range(len(context.options)):
+        option = context.options[offer]
+        option.price, option.cap = candidates.price[i, offer], candidates.cap[i, offer]
+        if offer == session.held and session.held_price:
+            option.price = min(option.price, session.held_price)
+        option.barred = ALLOWED if option.cap else INELIGIBLE
+        option.avoided = option.due = ALLOWED
+        option.probability = option.conversion = option.size = 0.0
+        for constraint in range(CHARGES):
+            option.charge[constraint] = option.fee[constraint] = 0.0
+        for slot in range(LEGS):
+            option.hold[slot] = option.expected[slot] = option.guarded[slot] = option.pending[slot] = 0.0
+        session.typical = max(session.typical, context.state.demand * option.price)
+
+
+@inner
+def _size_holds(context: Context, option: Record) -> tuple[int, float]:
+    """Set the option's worst case in each account. Returns the tightest leg, and such holds open there."""
+    option.affordable, tightest, holders = np.inf, 0, 0.0
+    for slot in range(LEGS):
+        leg = context.legs[slot]
+        loss = -amount_of(leg, option.cap, option.cap * option.price)
+        if leg.account != NO_ACCOUNT and loss > 0 and not context.state.confirm:
+            account, option.hold[slot] = context.accounts[leg.account], loss
+            if available(account, leg) / loss < option.affordable:
+                option.affordable, tightest, holders = (
+                    available(account, leg) / loss,
+                    slot,
+                    account.held / loss,
+                )
+    return tightest, holders
+
+
+@inner
+def _escrow(context: Context) -> None:
+    """Bar what the accounts cannot hold.
+
+    A member's open offer keeps its price. Short of a second hold, it is shown for fewer units. Short of
+    even one unit, it leans on the hold of the member's open session, and overdraws until that one closes.
+    """
+    session = context.session
+    for offer in range(len(context.options)):
+        option = context.options[offer]
+        tightest, holders = _size_holds(context, option)
+        if offer == session.held and option.affordable < (1 if holders <= FEW_HOLDERS else 2):
+            if option.cap * option.affordable >= 1:
+                option.cap = max(math.floor(option.cap * option.affordable / (holders + 1)), 1)
+                _size_holds(context, option)
+                option.affordable = 1.0
+            elif session.held_open:
+                option.affordable, session.overdraws = 1.0, True
+        if option.affordable < 1:
+            bar(option, ruling(context.state.owners[tightest], 0))
+
+
+@inner
+def _choose(context: Context, working: np.ndarray) -> tuple[int, int]:
+    """The offer, and the reason: what forced it, or else the last thing that took any offer away."""
+    session, options = context.session, context.options
+    if session.held != NO_OFFER and options[session.held].barred == ALLOWED:
+        options[session.held].probability = session.propensity = 1.0
+        return session.held, REPEAT
+    # Some slack is left for a member who returns, and for other workers, if another offer will do.
+    least, reason, reachable, spare = 2.0 + context.state.lag // 2, THOMPSON, False, False
+    for offer in range(len(options)):
+        if options[offer].due != ALLOWED:
+            options[offer].probability = session.propensity = 1.0
+            return offer, options[offer].due
+        reachable, spare = (
+            reachable or in_reach(options[offer], 1.0),
+            spare or in_reach(options[offer], least),
+        )
+    for option in options:
+        if option.barred >= 0:
+            reason = option.barred
+    for option in options:
+        if option.barred == ALLOWED and option.avoided != ALLOWED:
+            reason = option.avoided
+    offer = sample(context, least if spare else 1.0, working)
+    if offer == NO_OFFER and reachable:
+        reason = NOT_WORTH_A_UNIT if session.left != NO_STOCK else _heaviest_charge(options)
+    return offer, NONE_ELIGIBLE if offer == NO_OFFER and reason == THOMPSON else reason
+
+
+@inner
+def _heaviest_charge(options: np.ndarray) -> int:
+    """The constraint with accounts of its own that charged the most."""
+    heaviest, most = 0, 0.0
+    for option in options:
+        for constraint in range(CHARGES):
+            if option.charge[constraint] > most and HAS_REASON[constraint]:
+                heaviest, most = constraint, option.charge[constraint]
+    return ruling(heaviest, 0)
+
+
+HAS_REASON = np.array([bool(constraint.REASONS) for constraint in CONSTRAINTS])
+
+
+@inner
+def _without_policy(context: Context) -> tuple[int, int]:
+    """The caller's baseline, the campaign's, or the dearest offer; for a fallback, one that risks nothing."""
+    session, options = context.session, context.options
+    session.propensity = 1.0
+    if session.mode == REPORTED:
+        return session.held, BASELINE_SHOWN
+    if session.mode != FALLBACK:
+        for offer in (session.held, context.state.default_offer):
+            if offer != NO_OFFER and options[offer].barred == ALLOWED:
+                return offer, BASELINE_SHOWN
+    dearest, reason = NO_OFFER, NONE_ELIGIBLE
+    for offer in range(len(options)):
+        option = options[offer]
+        for slot in range(LEGS if session.mode == FALLBACK else 0):
+            if amount_of(context.legs[slot], 1.0, option.price) < 0:
+                bar(option, ruling(context.state.owners[slot], 0))
+        if option.barred == ALLOWED and (dearest == NO_OFFER or option.price > options[dearest].price):
+            dearest = offer
+        elif option.barred >= 0:
+            reason = option.barred
+    return dearest, reason if dearest == NO_OFFER else BASELINE_SHOWN
+
+
+@inner
+def _with_policy(engine: Engine, context: Context, row: np.ndarray) -> tuple[int, int]:
+    session, options = context.session, context.options
+    for leg in context.legs:
+        if leg.account != NO_ACCOUNT:
+            advance(context.accounts[leg.account], leg, session.time)
+    _escrow(context)
+    for offer in range(len(options)):
+        engine.prices[offer] = options[offer].price
+        session.narrowed |= options[offer].barred != ALLOWED
+    fill_design(engine.predictor, row, engine.prices, session.list_price, engine.design)
+    for offer in range(len(options)):
+        forecast(context.state, options[offer], engine.design[offer], engine.draws, engine.sizes)
+    constraints.charge(context)
+    return _choose(context, engine.working)
+
+
+@inner
+def decide(engine: Engine, context: Context, row: np.ndarray, candidates: Candidates, i: int) -> None:
+    """Fill in the session's decision and its legs, whose accounts the caller has set. Nothing is booked."""
+    session, legs, held, shadow = context.session, context.legs, context.session.held, NO_OFFER
+    offer, reason = NO_OFFER, NONE_ELIGIBLE
+    for turn in range(2 if session.mode == SHADOW else 1):
+        session.held = NO_OFFER if session.mode == SHADOW and not turn else held
+        shadow = offer
+        _prepare(context, candidates, i)
+        constraints.limit(context)
+        for option in context.options:
+            option.full_cap = option.cap
+        if session.mode <= SHADOW and not turn:
+            offer, reason = _with_policy(engine, context, row)
+        else:
+            offer, reason = _without_policy(context)
+    session.offer, session.reason, session.shadow = offer, reason, shadow
+    if offer == NO_OFFER:
+        session.price = session.cap = session.bookable = 0.0
+        for leg in legs:
+            if leg.per_revenue:  # nothing can be sold, so it takes no place in an account of money
+                leg.account = NO_ACCOUNT
+        return
+    option = context.options[offer]
+    session.price, session.cap, session.conversion = option.price, option.cap, option.conversion
+    session.bookable = option.full_cap
+    session.units = legs[0].measure = option.conversion * option.size
+    for slot in range(LEGS if session.mode == BANDIT else 0):
+        leg = legs[slot]
+        leg.hold, leg.expected, leg.pending = option.hold[slot], option.expected[slot], option.pending[slot]
+        leg.limit = np.inf if session.overdraws and reason == REPEAT and leg.hold else leg.limit
+        leg.guarded = option.guarded[slot] and reason != REPEAT and option.due == ALLOWED

@@ -1,62 +1,86 @@
-"""Value every offer for a batch of sessions, under draws from the posterior.
+"""Forecast each option under draws from the posterior, and sample one by Thompson Sampling. Compiled.
 
-score = sampled revenue + lambda x risk-adjusted slack - rent on the offer's escrow
+    score = chance of a purchase x (margin - the constraints' charges) - their fees
 
-Scores are in units of a typical session's, so that bonuses and rents suit any campaign.
+The draws are fixed between two steps of learning, so the logged probabilities are exact, not estimated.
 """
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
 
-from offerpilot.models.layer import Beliefs, chance
-from offerpilot.models.model import BAND_WEIGHTS, Model
+from offerpilot.jit import Record, inner
+from offerpilot.models.layer import LOG_LIMIT
+from offerpilot.models.model import BAND_WEIGHTS
+from offerpilot.policy.constraints import CONSTRAINTS
+from offerpilot.policy.records import ALLOWED, DRAWS, NO_OFFER, Context
 
-DRAWS = 16
-WIDTH = 0.3  # the usage floor and a moving lambda explore too, so draws of full width only cost revenue
-
-# For one session: scores [draws, offers], and lambda; then for each offer the chance of a
-# purchase, the expected units, the expected slack and the risk-adjusted slack.
-Valuation = tuple[np.ndarray, float, list[float], list[float], list[int], list[float]]
-
-
-class Scorer:
-    """Holds one set of draws, so that the probabilities which the policy logs are exact, not estimated."""
-
-    def __init__(self, model: Model, beliefs: Beliefs, rng: np.random.Generator) -> None:
-        self.model, self.beliefs = model, beliefs.pruned()
-        self.draws = self.beliefs.purchase.draws(rng, DRAWS, WIDTH)
-        self.prices = np.array(model.campaign.exact_prices, float)
-        self.margins = self.prices - model.campaign.exact_floor
-        self.escrows = np.array(model.campaign.escrows, float)
-        # A typical score spans what the dearest offer earns from an average session and the cheapest risks.
-        basket, demand = model.quantities(np.exp(model.centre[1])), max(beliefs.demand, 1e-9)
-        self.typical_revenue, self.typical_gain = demand * self.prices.max(), demand * self.margins.max()
-        self.typical_loss = basket * self.margins.min()
-        self.typical_weights = BAND_WEIGHTS * demand / (basket @ BAND_WEIGHTS)
-
-    def forecast(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Drawn chances of a purchase [sessions, offers, draws], and quantities [sessions, offers, bands]."""
-        chances = chance(design.reshape(-1, design.shape[2]) @ self.draws)
-        return chances.reshape(*design.shape[:2], DRAWS), self.model.quantities(self.beliefs.size(design))
-
-    def value(self, design: np.ndarray, penalties: np.ndarray) -> Iterator[Valuation]:
-        """`penalties` holds one `Penalty` per session."""
-        lam, theta, rent = penalties.T[:, :, None]
-        chances, bands = self.forecast(design)
-        conversion, size = chances.sum(2) / DRAWS, bands @ BAND_WEIGHTS
-        units = conversion * size
-        theta = np.maximum(theta, 1e-30)
-        adjusted = _risk_adjusted(bands * self.margins[:, None], theta[:, :, None]) @ BAND_WEIGHTS
-        at_risk = -_risk_adjusted(self.typical_loss, theta) @ self.typical_weights
-        typical = self.typical_revenue + lam * (at_risk[:, None] + self.typical_gain)
-        worth, cost = (size * self.prices + lam * adjusted) / typical, rent * self.escrows
-        scores = (chances * worth[:, :, None] - cost[:, :, None]).transpose(0, 2, 1).copy()
-        expected = np.floor(units * self.margins).astype(np.int64)
-        tables = lam[:, 0], conversion, units, expected, conversion * adjusted
-        return zip(scores, *(table.tolist() for table in tables), strict=True)
+CHARGES = len(CONSTRAINTS)
+EXPLORATION = 0.01  # shared evenly by the offers left, so that a log can be evaluated later
+STRAINED_LAMBDA = 20.0  # blind picks breach windows too, so exploration is halved at this lambda
 
 
-def _risk_adjusted(slack: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    """(1 - exp(-theta g)) / theta: plain slack as theta nears 0, else a large loss weighs extra."""
-    return np.expm1(slack * -theta) / -theta
+@inner
+def forecast(state: Record, option: Record, terms: np.ndarray, draws: np.ndarray, sizes: np.ndarray) -> None:
+    chances, log_scale = option.chances, 0.0
+    for draw in range(DRAWS):
+        chances[draw] = 0.0
+    for term in range(len(terms)):
+        value = terms[term]
+        log_scale += value * sizes[term]
+        for draw in range(DRAWS):
+            chances[draw] += value * draws[term, draw]
+    option.conversion = option.size = 0.0
+    for draw in range(DRAWS):
+        chances[draw] = 1 / (1 + math.exp(min(-chances[draw], np.float32(LOG_LIMIT))))
+        option.conversion += chances[draw] / DRAWS
+    option.scale = max(math.exp(min(log_scale, LOG_LIMIT)), 1.0)
+    for band in range(len(BAND_WEIGHTS)):
+        option.size += BAND_WEIGHTS[band] * min(option.scale * state.ratios[band], option.cap)
+
+
+@inner
+def in_reach(option: Record, least: float) -> bool:
+    return option.barred == ALLOWED and option.avoided == ALLOWED and option.affordable >= least
+
+
+@inner
+def sample(context: Context, least: float, working: np.ndarray) -> int:
+    """Give each option in reach the share of draws that it wins, and draw one. No offer scores 0.
+
+    Where no offer is a choice, an offer that is sure to lose money is not explored.
+    """
+    session, options = context.session, context.options
+    best, winner, explored = working[0], working[1], 0
+    for draw in range(DRAWS):
+        best[draw], winner[draw] = 0.0 if session.may_pass else -np.inf, NO_OFFER
+    for offer in range(len(options)):
+        option = options[offer]
+        if not in_reach(option, least):
+            continue
+        worth, fee = option.size * (option.price - session.cost), 0.0
+        for constraint in range(CHARGES):
+            worth, fee = worth - option.charge[constraint], fee + option.fee[constraint] * session.typical
+        if worth >= 0 or not session.may_pass:
+            option.probability, explored = 1.0, explored + 1
+        for draw in range(DRAWS):
+            score = option.chances[draw] * worth - fee
+            if score > best[draw] or (score == best[draw] and winner[draw] == NO_OFFER):
+                best[draw], winner[draw] = score, offer
+    explore = EXPLORATION / (1 + session.penalty / STRAINED_LAMBDA) if explored else 0.0
+    for offer in range(len(options)):
+        wins = 0
+        for draw in range(DRAWS):
+            wins += winner[draw] == offer
+        even = options[offer].probability / max(explored, 1)
+        options[offer].probability = wins / DRAWS + explore * (even - wins / DRAWS)
+    remaining, chosen, passes = session.uniform, NO_OFFER, 0
+    for draw in range(DRAWS):
+        passes += winner[draw] == NO_OFFER
+    session.propensity = passes / DRAWS * (1 - explore)
+    remaining -= session.propensity
+    for offer in range(len(options)):
+        if remaining >= 0 and options[offer].probability:
+            chosen, session.propensity = offer, options[offer].probability
+            remaining -= session.propensity
+    return chosen

@@ -16,14 +16,14 @@ from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys
 from offerpilot.ledger.scripts import script
 from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
-from offerpilot.service.settings import Rollout, Settings
+from offerpilot.service.settings import FORMAT, Rollout, Settings
 
 if TYPE_CHECKING:
     from offerpilot.models.model import Model
 
 Folder = str | PathLike[str]
 # The books are kept in these terms, so a campaign with other values is another campaign.
-FIXED = ("pricing.floor", "constraints.window", "constraints.per", "money unit")
+FIXED = ("pricing.floor", "pricing.floor_share", "constraints.window", "constraints.per", "money unit")
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,11 @@ def differences(stored: Campaign, given: Campaign) -> dict[str, str]:
 def _flat(campaign: Campaign) -> dict[str, Any]:
     sections = campaign.model_dump(mode="json", include={"pricing", "constraints", "serving"})
     flat = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-    for offer_id, price in zip(campaign.offer_ids, campaign.prices, strict=True):
-        flat[f"the price of {offer_id}"] = price
+    flat |= {f"budget.{key}": value for key, value in campaign.budget or ()}
+    for offer, price in zip(campaign.offers, campaign.prices, strict=True):
+        flat[f"the price of {offer.id}"] = price
+        if offer.max_quantity:
+            flat[f"the max_quantity of {offer.id}"] = offer.max_quantity
     return (
         flat
         | {f"feature {name}": kind for name, kind in _kinds(campaign.features).items()}
@@ -240,6 +243,11 @@ def _revise(
         if not (found := client.hget(keys.state, "settings")):
             raise InputError("Redis does not hold this campaign; start `offerpilot serve` on it first")
         stored = Settings.parse(found)
+        if stored.format < FORMAT:
+            from offerpilot.service.migration import migrate  # slow to import
+
+            migrate(client, keys, stored)
+            continue
         settings = change(stored)
         if settings is stored or _install(client, keys, settings, stored.revision, model):
             return Deployment(settings)

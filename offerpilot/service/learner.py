@@ -1,132 +1,169 @@
-"""The campaign's housekeeper. Every worker runs one, and the holder of the lease does the work."""
+"""The campaign's housekeeper. Every worker runs one, and the lease's holder expires offers and learns."""
 
 import asyncio
 import logging
 import secrets
-import struct
-from collections import defaultdict
-from dataclasses import replace
-from time import time
-from typing import NamedTuple
+from collections import deque
+from typing import Any
 
 import numpy as np
 
-from offerpilot.campaign import Campaign
+from offerpilot.ledger.layout import pack, unpack
 from offerpilot.ledger.store import StorageError, Store, within
-from offerpilot.models import bundle
-from offerpilot.models.layer import STEP, Beliefs
-from offerpilot.models.model import Model
-from offerpilot.policy.risk import Steering
-from offerpilot.service.ledger import Ledger, read_steering
-from offerpilot.service.status import record_history
+from offerpilot.models.bundle import dump_posterior, parse_posterior
+from offerpilot.policy.breaches import MONITOR
+from offerpilot.policy.constraints.floor import CAMPAIGN
+from offerpilot.policy.learner import MOST_SESSIONS, NOTICE, Learner
+from offerpilot.service.progress import dump_progress, parse_progress
+from offerpilot.service.serving import Serving
+from offerpilot.service.status import StatusReader
 
-# A round holds up Redis, so under traffic they are frequent and small, and lessons gather over several.
-IDLE_SECONDS, BUSY_SECONDS, LESSON_SECONDS = 0.1, 0.005, 0.2
+# A round holds up Redis and this worker, so under traffic they are frequent and small.
+IDLE_SECONDS, BUSY_SECONDS, BEHIND_SECONDS = 0.25, 0.05, 0.002
+BUSY_ENTRIES = 16
 HISTORY_SECONDS = 1.0
-MAX_LESSONS = 2_048
-PAUSES = 16  # learning stops this many times at most, to let waiting requests through
 TIMEOUT_SECONDS = 2.0
-HEADER = struct.Struct("<dd?H")  # as packed by lesson_of in sessions.lua
+LOST = -1
 
 log = logging.getLogger("offerpilot")
 
 
-class Lesson(NamedTuple):
-    quantity: float
-    slack: float
-    late: bool  # a purchase by a session that was already learned as a decline
-    segment: str
-    row: bytes  # the model's version and the design row; empty if the policy did not choose the offer
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> "Lesson":
-        quantity, slack, late, length = HEADER.unpack_from(packed)
-        end = HEADER.size + length
-        return cls(quantity, slack, late, packed[HEADER.size : end].decode(), packed[end:])
-
-
-class Learner:
-    def __init__(self, store: Store, ledger: Ledger) -> None:
-        self.store, self.ledger, self.name = store, ledger, secrets.token_hex(8)
-        self._lessons_due = self._history_due = 0.0
+class Housekeeper:
+    def __init__(self, store: Store, serving: Serving, status: StatusReader) -> None:
+        self.store, self.serving, self.status, self.name = store, serving, status, secrets.token_hex(8)
+        self._learner: Learner | None = None
+        self._token, self._history_due, self._recorded = b"", 0.0, 0
+        self._next = self._heard = 0  # entries: the next to read, and the first that no learner has read
+        self._needed: deque[tuple[int, int]] = (
+            deque()
+        )  # each entry with offers unlearned, and its last serial
+        self._scopes: dict[bytes, int] = {}
 
     async def run(self) -> None:
         while True:
-            pause = IDLE_SECONDS
             try:
-                if await self.round(time()):
-                    pause = BUSY_SECONDS
-            except StorageError:
-                pass  # the desk reports outages
+                pause = await self.round()
+            except StorageError:  # the batcher reports outages
+                pause = IDLE_SECONDS
             except Exception:
                 log.exception("The learner failed, and will try again")
-                pause = TIMEOUT_SECONDS
+                self._learner, pause = None, TIMEOUT_SECONDS
             await asyncio.sleep(pause)
 
-    async def round(self, now: float) -> bool:
-        """Expire, learn and forget what is due at `now`. Returns True if there was anything."""
-        reply = await self.store.run("upkeep", self.name, now, deadline=within(TIMEOUT_SECONDS))
-        if not reply:
-            return False
-        moved, version, learned, waiting = reply
-        model = self.ledger.policy.model
-        due = within(0) >= self._lessons_due or not moved or waiting >= MAX_LESSONS
-        if waiting and due and version.decode() == model.version:
-            self._lessons_due = within(LESSON_SECONDS)
-            await self._learn(model, learned)
-        if within(0) >= self._history_due:
-            self._history_due = within(HISTORY_SECONDS)
-            await record_history(self.store)
-        return moved > 0 or waiting > MAX_LESSONS
-
-    async def _learn(self, model: Model, learned: bytes) -> None:
-        """Whatever is read here is published only if `learned` is still the latest version."""
-        keys, deadline = self.store.keys, within(TIMEOUT_SECONDS)
-        packed = await self.store.call("LRANGE", keys.lessons, 0, MAX_LESSONS - 1, deadline=deadline)
-        lessons = [Lesson.unpack(lesson) for lesson in packed]
-        scopes = defaultdict(list, campaign=lessons)
-        for lesson in lessons:
-            if lesson.segment:
-                scopes[lesson.segment].append(lesson)
-        fields = [f"beliefs:{model.version}", *(f"steering:{scope}" for scope in scopes)]
-        stored = await self.store.call("HMGET", keys.state, *fields, deadline=deadline)
-        if not stored[0]:
-            return
-        beliefs, predicted, purchases = await _study(bundle.loads(Beliefs, stored[0]), model, lessons)
-        states = [beliefs] + [
-            _steer(read_steering(steering), model.campaign, own)
-            for steering, own in zip(stored[1:], scopes.values(), strict=True)
-        ]
-        updates = [part for pair in zip(fields, map(bundle.dumps, states), strict=True) for part in pair]
-        counts = len(lessons), round(predicted * 1000), purchases
-        await self.store.run(
-            "learned", learned, secrets.token_hex(8), *counts, *updates, deadline=within(TIMEOUT_SECONDS)
+    async def round(self) -> float:
+        """Expire, forget and learn what is due. Returns the seconds until the next round."""
+        wanted = self._next if self._learner else LOST
+        if not (reply := await self.store.run("upkeep", self.name, wanted, deadline=within(TIMEOUT_SECONDS))):
+            self._learner = None
+            return IDLE_SECONDS
+        token, more_chores, more_entries, entries = reply
+        learner = self._learner
+        if not learner or token != self._token or learner.model is not self.serving.policy.model:
+            await self._take_over()
+            return BEHIND_SECONDS if self._learner else IDLE_SECONDS
+        old = min(max(self._heard - self._next, 0), len(entries))
+        if not (self._read(learner, entries[:old], True) and self._read(learner, entries[old:], False)):
+            self._learner = None
+            return IDLE_SECONDS
+        if learner.due(self.serving.ledger.now()) and self._next >= self._heard:
+            await asyncio.sleep(0)
+            await self._learn(learner, learner.latest if more_entries else self.serving.ledger.now())
+        if within(0) >= self._history_due and self._recorded != self.serving.ledger.version:
+            self._history_due, self._recorded = within(HISTORY_SECONDS), self.serving.ledger.version
+            await self.status.record_history()
+        if more_chores or more_entries or learner.fresh >= MOST_SESSIONS:
+            return BEHIND_SECONDS
+        return (
+            BUSY_SECONDS
+            if len(entries) >= BUSY_ENTRIES or learner.fresh > MOST_SESSIONS / 2
+            else IDLE_SECONDS
         )
 
+    async def _take_over(self) -> None:
+        """Whatever is read here is published only if its token is still the latest."""
+        self._learner, model, keys = None, self.serving.policy.model, self.store.keys
+        fields = "learned", "journal_start", "progress", f"beliefs:{model.version}"
+        token, start, stored, posterior = await self.store.call(
+            "HMGET", keys.state, *fields, deadline=within(TIMEOUT_SECONDS)
+        )
+        monitors = await self.store.call("HGETALL", keys.monitors, deadline=within(TIMEOUT_SECONDS))
+        if not posterior:
+            return
+        progress, self._heard = parse_progress(stored)
+        learner = Learner(model, parse_posterior(posterior), progress)
+        self._token, self._next, self._needed, self._scopes = token or b"", int(start or 0), deque(), {b"": 0}
+        scopes = [self._scope(b"" if name == CAMPAIGN.encode() else name) for name in monitors[::2]]
+        learner.make_room(len(self._scopes))
+        learner.monitors[scopes] = np.frombuffer(b"".join(monitors[1::2]), MONITOR)
+        self._learner = learner
 
-def _steer(steering: Steering, campaign: Campaign, lessons: list[Lesson]) -> Steering:
-    # A late purchase is not one more session, so its slack joins that of the latest one.
-    recent = steering.recent.copy()
-    recent[-1:] += sum(lesson.slack for lesson in lessons if lesson.late)
-    steering = replace(steering, recent=recent)
-    slack = np.array([lesson.slack for lesson in lessons if not lesson.late])
-    return steering.observe(campaign, slack) if len(slack) else steering
+    def _scope(self, name: bytes) -> int:
+        return self._scopes.setdefault(name, len(self._scopes))
 
+    def _read(self, learner: Learner, entries: list[bytes], again: bool) -> bool:
+        """Returns False if the journal does not follow on, as after a failover."""
+        offers, notices = [], []
+        for entry in entries:
+            offered, noticed = unpack(entry)
+            if offered:
+                self._needed.append((self._next, offered[-1][0]))
+            offers += offered
+            notices += noticed
+            self._next += 1
+        offers = [offer for offer in offers if offer[0] >= learner.progress.serial]
+        if offers and offers[0][0] != learner.next_serial:
+            return False
+        if offers:
+            _, times, scopes, rows = zip(*offers, strict=True)
+            learner.add(
+                np.array(times, float), np.array(list(map(self._scope, scopes))), *self._rows(learner, rows)
+            )
+        if notices:
+            table, usable = self._rows(learner, [notice[-1] for notice in notices])
+            heard = [
+                (n[0], self._scope(n[1]), *n[2:-1], own)
+                for n, own in zip(notices, usable.tolist(), strict=True)
+            ]
+            learner.make_room(len(self._scopes))
+            learner.hear(np.array(heard, NOTICE), table, again=again)
+        learner.make_room(len(self._scopes))
+        return True
 
-async def _study(beliefs: Beliefs, model: Model, lessons: list[Lesson]) -> tuple[Beliefs, float, int]:
-    """New beliefs, and the purchases among these sessions as predicted beforehand and as they happened."""
-    version, predicted, purchases = model.version.encode(), 0.0, 0
-    for late in (False, True):
-        usable = [lesson for lesson in lessons if lesson.late == late and lesson.row.startswith(version)]
-        size = STEP * (len(usable) // (STEP * PAUSES) + 1)
-        for start in range(0, len(usable), size):
-            await asyncio.sleep(0.001)
-            part = usable[start : start + size]
-            packed = b"".join(lesson.row[len(version) :] for lesson in part)
-            rows = np.frombuffer(packed, np.float32).reshape(len(part), -1)
-            quantities = np.array([lesson.quantity for lesson in part])
-            predicted += 0 if late else beliefs.conversion(rows).sum()
-            purchases += int(np.count_nonzero(quantities))
-            beliefs = beliefs.learn(rows, quantities, late=late)
-    await asyncio.sleep(0.001)
-    return beliefs, float(predicted), purchases
+    @staticmethod
+    def _rows(learner: Learner, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Design rows, and which are this model's own."""
+        version, table = (
+            learner.model.version.encode(),
+            np.zeros((len(rows), learner.model.terms), np.float32),
+        )
+        usable = np.array([row.startswith(version) for row in rows])
+        own = b"".join(row[len(version) :] for row in rows if row.startswith(version))
+        table[usable] = np.frombuffer(own, np.float32).reshape(-1, learner.model.terms)
+        return table, usable
+
+    async def _learn(self, learner: Learner, now: float) -> None:
+        outlook, version, token = (
+            learner.learn(now, MOST_SESSIONS),
+            learner.model.version,
+            secrets.token_hex(8).encode(),
+        )
+        await asyncio.sleep(0)
+        while self._needed and self._needed[0][1] < learner.progress.serial:
+            self._needed.popleft()
+        names, monitors = [name or CAMPAIGN for name in self._scopes], []
+        while learner.changed_scopes:
+            scope = learner.changed_scopes.pop()
+            monitors += [names[scope], learner.monitors[scope].tobytes()]
+        fields = "learned", token, "outlook", version.encode() + outlook.pack()
+        stored = (
+            "progress",
+            dump_progress(learner.progress, self._next),
+            f"beliefs:{version}",
+            dump_posterior(learner.posterior),
+        )
+        first = self._needed[0][0] if self._needed else self._next
+        self._learner = None  # until it is known that Redis took this
+        if await self.store.run(
+            "learned", self._token, first, pack(monitors), *fields, *stored, deadline=within(TIMEOUT_SECONDS)
+        ):
+            self._learner, self._token = learner, token

@@ -1,6 +1,7 @@
 """What all replicas of a campaign must agree on: its terms, its model and its rollout."""
 
 import secrets
+from collections import Counter
 from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -11,12 +12,13 @@ from pydantic import BaseModel, ConfigDict
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
 from offerpilot.ledger import events
-from offerpilot.policy.usage import opening_window
+from offerpilot.ledger.layout import Meta, Rules, pack
+from offerpilot.policy.opening import opening_window
 
 if TYPE_CHECKING:
     from offerpilot.models.model import Model
 
-FORMAT = 1  # of everything that the service keeps in Redis but the events
+FORMAT = 2  # of everything that the service keeps in Redis but the events
 MODELS_KEPT = 5
 
 
@@ -38,11 +40,11 @@ class Rollout(BaseModel):
     def bandit_share(self) -> float:
         return min(self.share, 1 - self.holdout)
 
-    def arm(self, campaign_name: str, member: str) -> events.Arm:
-        """A member has a fixed place on [0, 1). The bandit grows from one end, the holdout from the other."""
+    def arm(self, campaign_name: str, unit: str) -> events.Arm:
+        """A member or a stock has a fixed place on [0, 1). The bandit and the holdout grow from its ends."""
         if self.bandit_share == 1:
             return "bandit"
-        digest = blake2b(f"{campaign_name}\0{member}".encode(), digest_size=6).digest()
+        digest = blake2b(f"{campaign_name}\0{unit}".encode(), digest_size=6).digest()
         place = int.from_bytes(digest) / 2**48
         if place < self.bandit_share:
             return "bandit"
@@ -68,9 +70,9 @@ class Settings(BaseModel):
     @classmethod
     def parse(cls, stored: bytes) -> Self:
         fields = orjson.loads(stored)
-        if fields["format"] != FORMAT:
+        if fields["format"] > FORMAT:
             raise InputError(
-                f"Redis holds state format {fields['format']}; this release reads format {FORMAT}"
+                f"Redis holds state format {fields['format']}; this release reads up to {FORMAT}"
             )
         return cls.model_validate(fields)
 
@@ -93,27 +95,23 @@ class Settings(BaseModel):
         """The arguments of install.lua. `model` may be left out if Redis has it."""
         documents = [b"", b""]
         if model:
-            from offerpilot.models.bundle import dumps  # slow to import, and the kill switch needs no model
+            from offerpilot.models import bundle  # slow to import, and the kill switch needs no model
 
-            documents = [dumps(model), dumps(model.beliefs)]
+            documents = [bundle.dump_model(model), bundle.dump_posterior(model.posterior)]
+        labels = [*self.campaign.offer_ids, ""]
+        window = [labels[index] for index in opening_window(self.campaign)]
+        opening = pack([self.models, Meta(places=dict(Counter(window))), window])
+        return replacing, self.revision, self.model_dump_json(), pack(self.rules), opening, *documents
+
+    @property
+    def rules(self) -> Rules:
         campaign, serving = self.campaign, self.campaign.serving
-        terms = {
-            "ids": campaign.offer_ids,
-            "indexes": {offer_id: index for index, offer_id in enumerate(campaign.offer_ids)},
-            "escrows": campaign.escrows,
-            "floor": campaign.exact_floor,
-            "scale": campaign.scale,
-            "cap": campaign.pricing.max_quantity,
-            "reserve": campaign.exact(campaign.constraints.opening_reserve),
-            "window": campaign.constraints.window,
-            "min_count": campaign.min_count,
-            "max_segments": campaign.constraints.max_segments,
-            "grace": serving.grace_seconds,
-            "lifetime": serving.offer_seconds + serving.grace_seconds,
-            "retention": serving.retention_seconds,
-            "model": self.models[-1],
-            "models": dict.fromkeys(self.models, True),
-            "event_format": events.FORMAT,
-        }
-        window = opening_window(campaign).astype("<i2").tobytes()
-        return replacing, self.revision, self.model_dump_json(), orjson.dumps(terms), window, *documents
+        return Rules(
+            campaign.scale,
+            campaign.constraints.window,
+            campaign.min_count,
+            serving.grace_seconds,
+            serving.retention_seconds,
+            serving.refund_seconds,
+            -1 if serving.drop_events_seconds is None else serving.drop_events_seconds,
+        )

@@ -1,124 +1,244 @@
 """The campaign's figures, for /status, /metrics and the live page."""
 
-import time
+import asyncio
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import orjson
 
 from offerpilot.campaign import Campaign
-from offerpilot.ledger.store import Store, within
-from offerpilot.policy.risk import penalty
-from offerpilot.service.ledger import read_books, read_steering
+from offerpilot.ledger.layout import ACCOUNT, Meta
+from offerpilot.ledger.redis import RedisLedger
+from offerpilot.ledger.store import StorageError, Store, within
+from offerpilot.policy.constraints import budget, floor, stock
+from offerpilot.service.decisions import OVERFLOW, group_account
+from offerpilot.service.progress import parse_progress
 from offerpilot.service.settings import Settings
 
 TIMEOUT_SECONDS = 2.0
 HISTORY_POINTS = 900
+STOCKS_LISTED = 50
+GROUPS = ("control", "shadow", "holdout")
+EMPTY = np.zeros(1, ACCOUNT)[0]
+TALLIES = {
+    "usage_overrides": "usage_overrides",
+    "expired_offers": "expired",
+    "late_outcomes": "late",
+    "unfilled": "unfilled",
+    "unconfirmed_purchases": "unconfirmed",
+    "refused_acceptances": "refused",
+    "refunds": "refunds",
+}
 
 
-async def read_status(store: Store, *, segments: bool = True) -> dict[str, Any]:
-    """The top level is the bandit's ledger, which the floor is kept on. Other traffic is under `control`."""
-    reply = await store.run("status", int(segments), deadline=within(TIMEOUT_SECONDS))
-    (stored, steering), packed, window, counters, by_segment, events, waiting_ms, clock = reply
-    settings = Settings.parse(stored)
-    campaign, rules = settings.campaign, settings.campaign.constraints
-    books, totals = read_books(campaign, packed, read_steering(steering)), _counters(counters)
+class StatusReader:
+    """It keeps a replica of its own, so that each reading fetches only the accounts that changed."""
 
-    reasons: dict[str, Counter[str]] = defaultdict(Counter)
-    served = Counter({offer_id: -totals[f"withdrawn:bandit:{offer_id}"] for offer_id in settings.offers})
-    for name, count in totals.items():
-        if name.startswith("shown:"):
-            _, arm, reason, offer_id = name.split(":", 3)
-            reasons[offer_id][reason] += count
-            served[offer_id] += count * (arm == "bandit")
-    recent = np.frombuffer(window, "<i2")[: books.position]  # the rest of a first window is imagined
-    places = Counter(campaign.offer_ids[offer] for offer in recent.tolist() if offer >= 0)
-    floor, expected_quantity = campaign.pricing.floor, totals["expected_quantity"] / 1000
-    expected_margin = _ratio(books.expected / campaign.scale, expected_quantity)
-    return {
-        "campaign": campaign.name,
-        "model": settings.models[-1],
-        "rollout": settings.rollout.model_dump() | {"bandit_share": settings.rollout.bandit_share},
-        **_sales(campaign, totals, "bandit"),
-        "open_offers": totals["open:bandit"],
-        "purchases": totals["purchases:bandit"],
-        "floor": floor,
-        "expected_ppp": None if expected_margin is None else (floor or 0) + expected_margin,
-        "slack": books.slack / campaign.scale,
-        "escrow": books.escrow / campaign.scale,
-        "reserve": (books.slack - books.escrow) / campaign.scale,
-        "lambda": float(penalty(campaign, books).lam),
-        "offers": {
-            offer_id: {
-                "price": terms.price,
-                "retired": offer_id in settings.retired,
-                "sessions": served[offer_id],
-                "share": _ratio(served[offer_id], books.position),
-                "window_share": _ratio(places[offer_id], len(recent)),
-                "reasons": reasons[offer_id],
+    def __init__(self, store: Store) -> None:
+        self.store, self._ledger, self._turn = store, RedisLedger(store), asyncio.Lock()
+        self._settings: Settings | None = None
+        self._ledger.use_labels((), 1)
+
+    async def read(self, *, detail: bool = True) -> dict[str, Any]:
+        """The top level is the bandit's, on which the floor is kept. `detail` adds segments and stocks."""
+        async with self._turn:
+            while True:
+                try:
+                    (stored, progress, caught_up), meta, flat, events, waited = await self._ledger.read(
+                        within(TIMEOUT_SECONDS)
+                    )
+                except StorageError:
+                    self._ledger.start_over()
+                    raise
+                if self._settings and self._settings.revision == self._ledger.revision:
+                    break
+                self._settings = Settings.parse(stored)
+                self._ledger.start_over()
+                self._ledger.use_labels(
+                    self._settings.campaign.offer_ids, self._settings.campaign.constraints.window
+                )
+            tallies = Counter(
+                {name.decode(): int(value) for name, value in zip(flat[::2], flat[1::2], strict=True)}
+            )
+            learned, now = parse_progress(progress or None)[0], self._ledger.now()
+            return self._books(self._settings, tallies, detail) | {
+                "lambda": float(Meta(*meta).gauge),
+                "predicted_purchases": learned.predicted_purchases,
+                "learned_purchases": learned.learned_purchases,
+                "learner_lag_seconds": max(int(now) - int(caught_up or now), 0),
+                "sidecar_lag_seconds": round(waited, 3),
+                "stream_events": events,
             }
-            for offer_id, terms in settings.offers.items()
-        },
-        "min_share": rules.min_share,
-        "usage_overrides": totals["usage_overrides"],
-        "window_risk": rules.window_risk,
-        "windows": books.steering.windows,
-        "windows_breached": books.steering.breached,
-        "expired_offers": totals["expired"],
-        "late_outcomes": totals["late"],
-        "learned_sessions": books.steering.sessions,
-        "predicted_purchases": totals["predicted_purchases"] / 1000,
-        "learned_purchases": totals["learned_purchases"],
-        "learner_lag_seconds": clock - (totals["caught_up"] or clock),
-        "sidecar_lag_seconds": waiting_ms / 1000,
-        "stream_events": events,
-        "control": _sales(campaign, totals, "control")
-        | {"open_offers": totals["open:control"], "purchases": totals["purchases:control"]},
-        "segments": _segments(campaign, _counters(by_segment)),
-        "segment_overflows": totals["segment_overflows"],
-    }
+
+    async def memory_share(self) -> float | None:
+        """Of Redis's `maxmemory`; None where it has none, or will not say."""
+        with suppress(StorageError):
+            reply = await self.store.call("INFO", "memory", deadline=within(TIMEOUT_SECONDS))
+            info = dict(line.split(b":", 1) for line in reply.split() if b":" in line)
+            return _ratio(int(info[b"used_memory"]), int(info.get(b"maxmemory", 0)))
+        return None
+
+    async def record_history(self) -> None:
+        """Add a point for the live page, if there has been traffic since the last one."""
+        status, key = await self.read(detail=False), self.store.keys.history
+        point = {name: status[name] for name in ("sessions", "purchases", "revenue", "ppp", "lambda")}
+        point["mix"] = {offer_id: offer["window_share"] for offer_id, offer in status["offers"].items()}
+        deadline = within(TIMEOUT_SECONDS)
+        last = orjson.loads(await self.store.call("LINDEX", key, -1, deadline=deadline) or "{}")
+        if any(point[name] != last.get(name, 0) for name in ("sessions", "purchases")):
+            await self.store.call(
+                "RPUSH", key, orjson.dumps(point | {"time": self._ledger.now()}), deadline=deadline
+            )
+            await self.store.call("LTRIM", key, -HISTORY_POINTS, -1, deadline=deadline)
+
+    async def history(self) -> bytes:
+        points = await self.store.call(
+            "LRANGE", self.store.keys.history, 0, -1, deadline=within(TIMEOUT_SECONDS)
+        )
+        return b"[%b]" % b",".join(points)
+
+    def _account(self, name: str) -> Any:
+        replica = self._ledger.replica
+        return replica.accounts[replica.rows[name]] if name in replica.rows else EMPTY
+
+    def _family(self, prefix: str) -> dict[str, int]:
+        rows = self._ledger.replica.rows.items()
+        return {name[len(prefix) + 1 :]: row for name, row in rows if name.startswith(f"{prefix}:")}
+
+    def _books(self, settings: Settings, tallies: Counter[str], detail: bool) -> dict[str, Any]:
+        campaign, rules, scale = settings.campaign, settings.campaign.constraints, settings.campaign.scale
+        own, accounts = self._account(floor.CAMPAIGN), self._ledger.replica.accounts
+        reasons, served = _showings(tallies)
+        usage = self._ledger.replica.usage[0]
+        recent = usage["labels"][
+            : min(usage["position"], rules.window)
+        ]  # the rest of a first window is imagined
+        places = Counter(campaign.offer_ids[offer] for offer in recent.tolist() if offer >= 0)
+        slack, least = own["posted"] + campaign.exact(rules.opening_reserve), _floor(campaign, own)
+        over_floor, offered = (
+            _ratio(own["expected"] / scale, own["measure"]),
+            served["bandit"].total() - served["bandit"][""],
+        )
+        groups = [self._account(group_account(arm)) for arm in GROUPS]
+        status = {
+            "campaign": campaign.name,
+            "model": settings.models[-1],
+            "rollout": settings.rollout.model_dump() | {"bandit_share": settings.rollout.bandit_share},
+            "baseline_offer": campaign.offer_ids[campaign.default_offer],
+            **_sales(campaign, served["bandit"].total(), own),
+            "no_offers": dict(reasons[""]),
+            "floor": least,
+            "floor_share": campaign.pricing.floor_share,
+            "expected_ppp": None if over_floor is None else (least or 0) + over_floor,
+            "slack": float(slack / scale),
+            "escrow": float(own["held"] / scale),
+            "reserve": float((slack - own["held"]) / scale),
+            "budget": self._budget(campaign),
+            "offers": {
+                offer_id: {
+                    "price": None if campaign.price_list.needs_list_price else terms.price,
+                    "retired": offer_id in settings.retired,
+                    "sessions": served["bandit"][offer_id],
+                    "share": _ratio(served["bandit"][offer_id], offered),
+                    "window_share": _ratio(places[offer_id], len(recent)),
+                    "reasons": reasons[offer_id],
+                }
+                for offer_id, terms in settings.offers.items()
+            },
+            "min_share": rules.min_share,
+            "window_risk": rules.window_risk,
+            "windows": int(own["windows"]),
+            "windows_breached": int(own["breached"]),
+            "learned_sessions": int(own["judged"]),
+            **{key: tallies[name] for key, name in TALLIES.items()},
+            "control": _sales(campaign, sum(served[arm].total() for arm in GROUPS), *groups),
+            "groups": {
+                arm: _sales(campaign, served[arm].total(), each)
+                for arm, each in zip(GROUPS, groups, strict=True)
+            },
+            "segment_overflows": int(self._account(OVERFLOW)["count"]),
+        }
+        if detail:
+            status["segments"] = {
+                name: _sales(campaign, accounts[row]["count"], accounts[row])
+                | {"slack": float(accounts[row]["posted"] / scale + rules.opening_reserve)}
+                for name, row in sorted(self._family(floor.SEGMENT).items())
+            }
+            status["stocks"] = self._stocks(campaign)
+        return status
+
+    def _budget(self, campaign: Campaign) -> dict[str, Any] | None:
+        [family] = budget.accounts(campaign)
+        if not (family and campaign.budget):
+            return None
+        account = self._account(family.account("", self._ledger.now()))
+        spent, held = (
+            float(-account["posted"] / campaign.scale) + 0.0,
+            float(account["held"] / campaign.scale),
+        )
+        return campaign.budget.model_dump() | {
+            "spent": spent,
+            "escrow": held,
+            "left": campaign.budget.discount - spent - held,
+        }
+
+    def _stocks(self, campaign: Campaign) -> dict[str, Any]:
+        """Those still remembered. It lists the ones whose latest request had the most units left."""
+        rows, accounts = self._family(stock.STOCK), self._ledger.replica.accounts
+        names, left = list(rows), accounts["reading"][list(rows.values())]
+        listed = {
+            names[place]: accounts[rows[names[place]]]
+            for place in np.argsort(-left, kind="stable")[:STOCKS_LISTED]
+        }
+        return {
+            "count": len(rows),
+            "left": int(left.sum()),
+            "sold": int(accounts["quantity"][list(rows.values())].sum()),
+            "most_left": {
+                name: {"left": int(account["reading"])} | _sales(campaign, account["count"], account)
+                for name, account in listed.items()
+            },
+        }
 
 
-async def record_history(store: Store) -> None:
-    """Add a point for the live page, if there has been traffic since the last one."""
-    status, key = await read_status(store, segments=False), store.keys.history
-    point = {name: status[name] for name in ("sessions", "purchases", "revenue", "ppp", "lambda")}
-    point["mix"] = {offer_id: offer["window_share"] for offer_id, offer in status["offers"].items()}
-    deadline = within(TIMEOUT_SECONDS)
-    last = orjson.loads(await store.call("LINDEX", key, -1, deadline=deadline) or "{}")
-    if any(point[name] != last.get(name, 0) for name in ("sessions", "purchases")):
-        await store.call("RPUSH", key, orjson.dumps(point | {"time": time.time()}), deadline=deadline)
-        await store.call("LTRIM", key, -HISTORY_POINTS, -1, deadline=deadline)
+def _showings(tallies: Counter[str]) -> tuple[dict[str, Counter[str]], dict[str, Counter[str]]]:
+    """Each offer's showings by reason, and each group's sessions by the offer that stands. No offer is ""."""
+    reasons: dict[str, Counter[str]] = defaultdict(Counter)
+    served: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, count in tallies.items():
+        if name.startswith(("shown:", "withdrawn:")):
+            _, arm, reason, offer_id = name.removeprefix("withdrawn:").split(":", 3)
+            served[arm][offer_id] += count if name.startswith("shown:") else -count
+            if name.startswith("shown:"):
+                reasons[offer_id][reason] += count
+    return reasons, served
 
 
-async def read_history(store: Store) -> bytes:
-    points = await store.call("LRANGE", store.keys.history, 0, -1, deadline=within(TIMEOUT_SECONDS))
-    return b"[%b]" % b",".join(points)
-
-
-def _counters(flat: list[bytes]) -> Counter[str]:
-    return Counter({name.decode(): int(value) for name, value in zip(flat[::2], flat[1::2], strict=True)})
+def _floor(campaign: Campaign, account: Any) -> float | None:
+    """With `floor_share`, the mean floor of the units sold."""
+    if not campaign.pricing.floor_share:
+        return campaign.pricing.floor
+    return _ratio(account["revenue"] - account["posted"], account["quantity"] * campaign.scale)
 
 
 def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+    return float(part / whole) if whole else None
 
 
-def _sales(campaign: Campaign, totals: Counter[str], scope: str) -> dict[str, Any]:
-    revenue, quantity = totals[f"revenue:{scope}"], totals[f"quantity:{scope}"]
+def _sales(campaign: Campaign, sessions: float, *accounts: Any) -> dict[str, Any]:
+    names = "revenue", "cost", "refunded", "quantity", "purchases", "open"
+    revenue, cost, refunded, quantity, purchases, still_open = (
+        float(sum(a[name] for a in accounts)) for name in names
+    )
     return {
-        "sessions": totals[f"sessions:{scope}"],
+        "sessions": int(sessions),
+        "open_offers": int(still_open),
+        "purchases": int(purchases),
         "revenue": revenue / campaign.scale,
-        "quantity": quantity,
+        "margin": (revenue - cost) / campaign.scale,
+        "refunded": refunded / campaign.scale,
+        "quantity": int(quantity),
         "ppp": _ratio(revenue, quantity * campaign.scale),
-    }
-
-
-def _segments(campaign: Campaign, totals: Counter[str]) -> dict[str, Any]:
-    scopes = sorted(name.removeprefix("sessions:") for name in totals if name.startswith("sessions:"))
-    return {
-        scope.removeprefix("segment:"): _sales(campaign, totals, scope)
-        | {"slack": totals[f"slack:{scope}"] / campaign.scale + campaign.constraints.opening_reserve}
-        for scope in scopes
     }

@@ -4,16 +4,15 @@ import numpy as np
 
 from offerpilot.logs import Log
 from offerpilot.models.model import BANDS, Model
-from offerpilot.simulation.play import CHUNK
 from offerpilot.simulation.world import ROW, Contexts, World
 
-MAX_ROWS = 100_000
+MAX_ROWS, CHUNK = 100_000, 4_096
 
 
 def fitted_world(model: Model, log: Log) -> World:
     """Customers are drawn from the log's latest rows, and behave as the model predicts."""
     campaign, log = model.campaign, log[-MAX_ROWS:]
-    beliefs = model.beliefs.pruned()
+    beliefs = model.posterior.pruned()
     rows = model.encoder.from_log(log)
     designs = (model.design(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
     conversion, size = np.hstack([(beliefs.conversion(d), beliefs.size(d)) for d in designs])

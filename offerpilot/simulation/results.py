@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from offerpilot.campaign import Campaign
 from offerpilot.reports import Page, Result, Section
-from offerpilot.simulation.audit import Audit
+from offerpilot.simulation.trial import Audit
 from offerpilot.text import format_table, number
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ class Simulation(Result):
     campaign: Campaign
     about: str
     sessions: int
-    delay: int
+    delay: int | None
+    rate: float | None
     runs: list[Run]
 
     @property
@@ -82,7 +83,7 @@ class Simulation(Result):
     def _summary(self) -> str:
         floor = number(self.campaign.pricing.floor)
         return (
-            f"World {self.campaign.name}: {self.about}.\n{self.sessions:,} sessions, outcomes {self.delay:,} "
+            f"World {self.campaign.name}: {self.about}.\n{self.sessions:,} sessions, outcomes {self.delay} "
             f"sessions late, floor {floor}, seeds: {len({r.seed for r in self.runs})}."
         )
 

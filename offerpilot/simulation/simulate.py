@@ -1,7 +1,6 @@
 """`simulate`: train on a world's history, serve its live sessions, and compare with the oracle."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from os import PathLike
 
 import numpy as np
@@ -10,20 +9,19 @@ from threadpoolctl import threadpool_limits
 from offerpilot.errors import InputError, suggestion
 from offerpilot.logs import read_log
 from offerpilot.models.bundle import load_model
-from offerpilot.models.fitting import fit
 from offerpilot.models.model import Model
-from offerpilot.models.training import no_history
 from offerpilot.progress import progress
-from offerpilot.simulation.audit import audit, breach_rate
+from offerpilot.simulation.arrivals import USUAL_RATE
 from offerpilot.simulation.fitted import fitted_world
-from offerpilot.simulation.oracle import oracle
-from offerpilot.simulation.play import Bandit, play
 from offerpilot.simulation.results import Run, Simulation
+from offerpilot.simulation.trial import Trial
 from offerpilot.simulation.world import World
 from offerpilot.simulation.worlds import WORLDS
 from offerpilot.tables import Source
 
 MAX_SESSIONS = 5_000_000
+RATES = 0.001, 10_000
+USUAL_DELAY = 50
 
 
 def find_world(
@@ -39,16 +37,14 @@ def find_world(
     return WORLDS[world] if isinstance(world, str) else world
 
 
-def sample_log(world: str | World = "points", sessions: int = 7_000, seed: int = 0) -> dict[str, np.ndarray]:
-    """A simulated history, as columns, to try the other commands on."""
+def sample_log(
+    world: str | World = "points", sessions: int | None = None, seed: int = 0
+) -> dict[str, np.ndarray]:
+    """A simulated history, as columns, to try the other commands on: 7,000 sessions, or 100 flights."""
+    found = find_world(world)
+    sessions = (found.history or World.history) if sessions is None else sessions
     check_counts(sessions, 1, seed=seed)
-    return find_world(world).past(seed, sessions)
-
-
-def trained(world: World, seed: int) -> Model:
-    """The policy never sees the truth, only a history drawn from it."""
-    campaign = world.campaign
-    return fit(campaign, read_log(campaign, world.past(seed)) if world.history else no_history(campaign))
+    return found.past(seed, sessions)
 
 
 def simulate(
@@ -56,33 +52,49 @@ def simulate(
     *,
     model: Model | str | PathLike[str] | None = None,
     log: Source | None = None,
-    sessions: int = 30_000,
-    delay: int = 50,
+    sessions: int | None = None,
+    rate: float | None = None,
+    delay: int | None = None,
     risks: Sequence[float] = (),
     seeds: int = 1,
     seed: int = 0,
+    confirm: bool | None = None,
+    floor_window: int | str | None = None,
 ) -> Simulation:
     """Run a built-in world, or one made from `model` and `log`, for each seed and `window_risk` in `risks`.
 
-    Outcomes are reported `delay` sessions late. Without `risks`, the campaign's own setting is used.
+    Sessions come at `rate` a second, with an airline's late and silent outcomes, or else every outcome is
+    reported `delay` sessions late. Given neither, a campaign that needs a clock runs at five a second, and
+    any other with a delay of 50. `risks`, `confirm` and `floor_window` default to the campaign's own.
     """
     world = find_world(world, model, log)
-    check_counts(sessions, world.campaign.constraints.window, delay=delay, seed=seed)
+    changes = {"confirm": confirm, "floor_window": floor_window}
+    campaign = world.campaign.changed(**{key: value for key, value in changes.items() if value is not None})
+    if rate is not None and delay is not None:
+        raise InputError("give a rate or a delay, not both")
+    needs_clock = (
+        world.personal or campaign.constraints.floor_span[1] or (campaign.budget and campaign.budget.every)
+    )
+    if rate is None and delay is None:
+        rate, delay = (USUAL_RATE, None) if needs_clock else (None, USUAL_DELAY)
+    if rate is not None and not RATES[0] <= rate <= RATES[1]:
+        raise InputError(f"rate must be between {RATES[0]} and {RATES[1]:,} sessions a second, not {rate:g}")
+    sessions = world.sessions if sessions is None else sessions
+    check_counts(sessions, campaign.constraints.window, delay=delay or 0, seed=seed)
     if seeds < 1:
         raise InputError(f"seeds must be 1 or more, not {seeds}")
-    campaigns = [world.campaign.changed(window_risk=risk) for risk in risks] or [world.campaign]
+    campaigns = [campaign.changed(window_risk=risk) for risk in risks] or [campaign]
     runs = []
     with progress("Simulating", seeds * len(campaigns)) as bar, threadpool_limits(1, "blas"):
         for each in range(seed, seed + seeds):
-            fitted, population = trained(world, each), world.live(each, sessions)
-            best = oracle(population)
-            for campaign in campaigns:
-                bandit = Bandit(replace(fitted, campaign=campaign), population, each)
-                offers, rules = play(bandit, population, delay), campaign.constraints
-                expected = breach_rate(np.array(bandit.expected), rules.window)
-                runs.append(Run(rules.window_risk, each, best, expected, audit(population, offers)))
+            trial = Trial.of(world, each, sessions, rate=rate, delay=delay or 0)
+            for setting in campaigns:
+                found = trial.judge(trial.play(setting), setting)
+                runs.append(
+                    Run(setting.constraints.window_risk, each, trial.oracle, found.expected_breached, found)
+                )
                 bar.update()
-    return Simulation(world.campaign, world.about, sessions, delay, runs)
+    return Simulation(campaign, world.about, sessions, delay, rate, runs)
 
 
 def check_counts(sessions: int, fewest: int, **counts: int) -> None:

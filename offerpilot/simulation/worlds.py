@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri, softmax
 
 from offerpilot.campaign import Campaign, parse_campaign
+from offerpilot.simulation.flights import FLIGHT_WORLDS
 from offerpilot.simulation.world import Contexts, World
 
 LOG = {
@@ -208,4 +209,5 @@ WORLDS = {
         size=lambda x, clock: (900 * x["balance"] ** 0.2)[:, None],
         logging=lambda x: _skewed(np.log1p(x["trips_last_year"]) - 1.3),
     ),
+    **FLIGHT_WORLDS,
 }

@@ -5,8 +5,7 @@ import pytest
 
 from offerpilot import evaluate, sample_log
 from offerpilot.offline_eval.holdout import Holdout
-from offerpilot.offline_eval.promises import Violations
-from offerpilot.offline_eval.replay import BATCH, Replay, real_lessons, replay
+from offerpilot.offline_eval.replay import DELAY, real_lessons, replay
 from offerpilot.simulation.worlds import WORLDS
 from tests.evaluate.logs import SKEWED, plain_campaign, plain_log
 
@@ -17,24 +16,29 @@ def holdout(points):
 
 
 def test_no_decision_depends_on_its_own_outcome_or_a_later_one(holdout):
-    cut, period = 21 * BATCH, holdout.period
+    cut, period = 640, holdout.period
     other = replace(period, quantity=np.where(np.arange(len(period)) < cut, period.quantity, 60_000))
     [first], [second] = replay(holdout.model, period, 0), replay(holdout.model, other, 0)
-    assert np.array_equal(first.probabilities[: cut + BATCH], second.probabilities[: cut + BATCH])
+    assert np.array_equal(first.probabilities[: cut + DELAY], second.probabilities[: cut + DELAY])
     assert not np.array_equal(first.probabilities, second.probabilities)
 
 
 def test_outcomes_are_real_where_the_offer_matches(holdout):
     [played] = replay(holdout.model, holdout.period, 0)
-    matched = played.offer == holdout.period.offer
-    assert np.array_equal(played.quantity[matched], holdout.period.quantity[matched])
-    assert not np.array_equal(played.quantity[~matched], holdout.period.quantity[~matched])
+    matched = played.run.offer == holdout.period.offer
+    assert np.array_equal(played.run.sold[matched], holdout.period.quantity[matched])
+    assert not np.array_equal(played.run.sold[~matched], holdout.period.quantity[~matched])
 
 
 def test_the_second_replay_learns_only_from_real_outcomes(holdout):
-    lessons = np.arange(len(holdout.period)) % 2 == 0
-    [played] = replay(holdout.model, holdout.period, 0, [lessons])
-    assert np.array_equal(played.learned, lessons & (played.offer == holdout.period.offer))
+    period, nothing = holdout.period, np.zeros(len(holdout.period), bool)
+    taught, untaught = (
+        played.served["conversion"][-300:].mean()
+        for played in replay(
+            holdout.model, replace(period, quantity=0 * period.quantity), 0, [~nothing, nothing]
+        )
+    )
+    assert taught < untaught / 2
 
 
 def test_real_lessons_undo_the_skew_of_the_log():
@@ -62,13 +66,3 @@ def test_a_cold_bandit_learns_which_offer_sells():
 def test_floors_per_segment_are_replayed():
     result = evaluate(WORLDS["routes"].campaign, sample_log("routes", 1_500))
     assert result.replay.violations.campaign == 0
-
-
-def test_violations_are_counted_by_hand():
-    campaign = WORLDS["seats"].campaign.changed(window=3, min_share=0.3)
-    # Margins over the floor are 70, 20 and -30.
-    offer, sold = np.array([2, 0, 1, 2, 2, 0]), np.array([1, 1, 0, 1, 1, 0])
-    played = Replay(np.eye(3)[offer], offer, sold, np.ones(6), np.ones(6, bool))
-    assert Violations.of(campaign, played) == Violations(
-        windows=4, expected=1, realised=2, campaign=3, share=2
-    )

@@ -3,23 +3,32 @@ import pytest
 from scipy.special import expit
 
 from offerpilot.models.calibration import Calibration
-from offerpilot.models.layer import Beliefs, design
-from offerpilot.models.posterior import Posterior
+from offerpilot.models.gaussian import Gaussian
+from offerpilot.models.layer import USUAL_PRICE_SPREAD, Posterior
 
 DEPTHS = np.array([-1.0, 0.0, 1.0])
 
 
 def prior(size=1, sd=2.0, drift=0.0, odds=0.0):
-    return Posterior.prior(np.zeros(size), *(np.full(size, value) for value in (sd, drift, odds)))
+    return Gaussian.prior(np.zeros(size), *(np.full(size, value) for value in (sd, drift, odds)))
 
 
-def sessions(rng, count, traits=2):
-    x, offers = rng.standard_normal((count, traits)), rng.integers(3, size=count)
-    return x, DEPTHS[offers], design(np.zeros((count, 3, 2)), x, DEPTHS)[np.arange(count), offers]
+def design(x):
+    """The documented terms, for two covariates and no trees: [sessions, offers, terms]."""
+    bounded, ones, nothing = 1.5 * np.tanh(1.2 * x), np.ones((len(x), 1)), np.zeros((len(x), 2))
+    context, response = np.hstack([ones, nothing, x, bounded - x]), np.hstack([ones, nothing, bounded])
+    return np.stack(
+        [np.hstack([context, d * response, nothing, ones * (d == DEPTHS)]) for d in DEPTHS], axis=1
+    )
 
 
-def beliefs(traits=2, level=-2.0):
-    return Beliefs.prior(np.array([level, np.log(100)]), 0.5, traits, 3)
+def sessions(rng, count):
+    x, offers = rng.standard_normal((count, 2)), rng.integers(3, size=count)
+    return x, DEPTHS[offers], design(x)[np.arange(count), offers]
+
+
+def untrained(level=-2.0):
+    return Posterior.prior(np.array([level, np.log(100)]), 0.5, 2, 3, USUAL_PRICE_SPREAD, cold=False)
 
 
 def test_an_update_is_the_conjugate_one():
@@ -47,8 +56,8 @@ def test_draws_have_the_posteriors_moments():
 
 
 def test_it_learns_who_responds_to_price_and_follows_a_reversal():
-    rng, learned = np.random.default_rng(0), beliefs()
-    probe = design(np.zeros((2, 3, 2)), np.array([[-2.0, 0], [2.0, 0]]), DEPTHS)
+    rng, learned = np.random.default_rng(0), untrained()
+    probe = design(np.array([[-2.0, 0], [2.0, 0]]))
     for sign in (1, -1):
         x, depth, rows = sessions(rng, 12_000)
         learned = learned.learn(
@@ -60,7 +69,7 @@ def test_it_learns_who_responds_to_price_and_follows_a_reversal():
 
 
 def test_it_follows_growing_baskets():
-    rng, learned = np.random.default_rng(1), beliefs()
+    rng, learned = np.random.default_rng(1), untrained()
     for size in (100, 200):
         _, _, rows = sessions(rng, 5_000)
         learned = learned.learn(rows, rng.gamma(2, size / 2, len(rows)) * (rng.random(len(rows)) < 0.12))
@@ -71,12 +80,12 @@ def test_it_follows_growing_baskets():
 def test_it_settles_after_a_shock(level, rate):
     rng = np.random.default_rng(2)
     _, _, rows = sessions(rng, 4_000)
-    learned = beliefs(level=level).learn(rows, 100.0 * (rng.random(len(rows)) < rate))
+    learned = untrained(level=level).learn(rows, 100.0 * (rng.random(len(rows)) < rate))
     assert learned.conversion(rows).mean() == pytest.approx(rate, abs=0.04)
 
 
 def test_late_purchases_mend_the_declines_they_were_learned_as():
-    rng, prompt, mended = np.random.default_rng(3), beliefs(), beliefs()
+    rng, prompt, mended = np.random.default_rng(3), untrained(), untrained()
     for _ in range(40):
         _, _, rows = sessions(rng, 100)
         quantity = 100.0 * (rng.random(100) < 0.15)
@@ -92,6 +101,7 @@ def test_calibration_mends_a_score_three_times_too_high_and_keeps_its_order():
     scores = rng.normal(-0.3, 1, 100_000)
     calibration = Calibration.fit(scores, rng.random(len(scores)) < expit(scores) / 3)
     grid = np.linspace(-2, 1.5, 50)
-    assert expit(calibration(grid)) == pytest.approx(expit(grid) / 3, abs=0.02)
-    assert (np.diff(calibration(grid)) > 0).all()
-    assert np.isfinite(calibration(np.array([-1e9, 1e9]))).all()
+    logits = np.interp(grid, calibration.scores, calibration.logits)
+    assert expit(logits) == pytest.approx(expit(grid) / 3, abs=0.02)
+    assert (np.diff(logits) > 0).all()
+    assert np.isfinite(calibration.logits).all()

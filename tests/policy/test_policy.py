@@ -1,4 +1,3 @@
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 
@@ -10,165 +9,189 @@ from hypothesis import strategies as st
 from offerpilot.campaign import parse_campaign
 from offerpilot.models.fitting import fit
 from offerpilot.models.training import no_history
-from offerpilot.policy.books import Books
-from offerpilot.policy.decide import Policy, Session
-from offerpilot.policy.risk import Steering, penalty
-from offerpilot.policy.usage import Usage
+from offerpilot.policy.audit import audit
+from offerpilot.policy.breaches import MONITOR, judge
+from offerpilot.policy.decide import REASONS
+from offerpilot.policy.learner import SESSION
+from offerpilot.policy.nowcast import log_odds_shift
+from offerpilot.policy.playback import Stocks, play
+from offerpilot.policy.records import NO_OFFER
+from offerpilot.policy.runs import Run, window_sums
+from offerpilot.policy.traffic import Traffic
 
-FLOOR, CAP = 10, 5
+FLOOR, CAP, LIST_PRICE = 10, 5, 20
+SILENT = 10**6  # a delay after which nothing is heard
 
 
 @cache
-def model(prices=(14, 11, 8), **constraints):
+def model(prices=(14, 11, 8), slope=4, **settings):
+    """With no features. At the default slope, only the cheapest offer is believed to sell."""
     fields = {
         "name": "test",
-        "pricing": {"floor": FLOOR, "max_quantity": CAP},
+        "pricing": {"list_price": LIST_PRICE, "floor": FLOOR, "max_quantity": CAP},
         "offers": [{"id": f"o{i}", "price": price} for i, price in enumerate(prices)],
-        "constraints": {"window": 20} | constraints,
+        "constraints": {"window": 20, "min_share": 0},
     }
-    campaign = parse_campaign(fields)
-    return fit(campaign, no_history(campaign))
+    budget = settings.pop("budget", None)
+    campaign = parse_campaign(fields).changed(**settings, budget=budget and dict(budget))
+    cold = fit(campaign, no_history(campaign))
+    cold.posterior.purchase.mean[3] = slope  # with no features, the term for depth of discount
+    return cold
 
 
-def design(model, count=1):
-    return model.design(np.zeros((count, 0), np.float32))
+def run(trained, quantities, delay=0, traffic=None, terms=(), **options):
+    count, offers = len(quantities), len(trained.campaign.offers)
+    candidates = trained.campaign.price_list.candidates(count, *terms)
+    quantities = np.broadcast_to(np.reshape(quantities, (count, -1)), (count, offers))
+    traffic = traffic or Traffic.delayed(count, delay)
+    return play(
+        trained,
+        np.zeros((count, 0), np.float32),
+        candidates,
+        quantities,
+        traffic,
+        probabilities=True,
+        **options,
+    )
 
 
-def keen(model):
-    """Beliefs under which only the cheapest offer sells."""
-    purchase = model.beliefs.purchase
-    mean = purchase.mean.copy()
-    mean[3] = 4  # with no features, the term for depth of discount
-    return replace(model.beliefs, purchase=replace(purchase, mean=mean))
+def reasons(played):
+    return np.array([REASONS[code] for code in played.served["reason"]])
 
 
 @given(
     prices=st.lists(st.integers(5, 15), max_size=5).map(lambda rest: (16, *rest)),
     share=st.sampled_from([0, 0.05, 0.15]),
     reserve=st.sampled_from([0, 30]),
-    lag=st.integers(0, 8),
+    confirm=st.booleans(),
     seed=st.integers(0, 1_000),
 )
-def test_p1_and_p2_hold_in_every_segment_whatever_happens(prices, share, reserve, lag, seed):
-    trained, rng = (
-        model(prices, min_share=share, opening_reserve=reserve, window_risk=1),
-        np.random.default_rng(seed),
-    )
-    campaign, policy = trained.campaign, Policy(trained, keen(trained), seed)
-    books, usage = {name: Books.opening(campaign) for name in ("all", "a", "b")}, Usage(campaign)
-    waiting, slack, expected = [], Counter(), {name: [] for name in books}
-    for _ in range(150):
-        segment = "ab"[rng.integers(2)]
-        eligible = None if rng.random() < 0.7 else [int(rng.integers(len(prices)))]
-        session = Session(eligible, int(rng.integers(len(prices) * 4)), books[segment])
-        [decision] = policy.decide(design(trained), books["all"], usage, [session], lag)
-        if decision is None:
-            assert prices[eligible[0]] < FLOOR
-        else:
-            assert eligible is None or decision.offer in eligible
-            waiting.append((decision.offer, {name: books[name].position - 1 for name in ("all", segment)}))
-            for name in ("all", segment):
-                expected[name].append(decision.quantity * (prices[decision.offer] - FLOOR))
-                if prices[decision.offer] < FLOOR and decision.reason != "usage_floor":
-                    assert min(sum(expected[name][-20:]), sum(expected[name])) >= -1e-9
-        while waiting and rng.random() < 0.48:
-            offer, positions = waiting.pop(rng.integers(len(waiting)))
-            gain = (CAP if prices[offer] < FLOOR else int(rng.integers(3))) * (prices[offer] - FLOOR)
-            for name, position in positions.items():
-                books[name].close(position, campaign.escrows[offer], campaign.exact(gain))
-                slack[name] += gain
-                assert slack[name] >= -reserve
-
-
-@given(
-    offers=st.integers(2, 8),
-    window=st.integers(8, 60),
-    fill=st.sampled_from([0.3, 0.8, 1]),
-    batch=st.integers(1, 32),
-    lag=st.integers(0, 30),
-)
-def test_p4_holds_in_every_full_window(offers, window, fill, batch, lag):
-    count = max(1, int(fill * window / offers))
+def test_p1_and_p2_hold_in_every_segment_whatever_happens(prices, share, reserve, confirm, seed):
     trained = model(
-        tuple(range(7 + 2 * offers, 7, -2)), window=window, min_share=count / window, opening_reserve=1e6
+        prices, min_share=share, opening_reserve=reserve, window_risk=1, per="route", confirm=confirm
     )
-    policy, books, usage = (
-        Policy(trained, keen(trained), 0),
-        Books.opening(trained.campaign),
-        Usage(trained.campaign),
+    rng, count, time = np.random.default_rng(seed), 300, np.arange(300.0)
+    greedy = np.where(np.array(prices) < FLOOR, CAP, rng.integers(3, size=(count, 1)))
+    heard = time + rng.exponential(10, count)
+    traffic = Traffic(time, heard, heard, np.full(count, np.inf), rng.integers(60, size=count))
+    eligible = (rng.random((count, len(prices))) < 0.7) | (np.arange(len(prices)) == 0)
+    played = run(
+        trained, greedy, 0, traffic, (None, None, None, eligible), segments=rng.integers(2, size=count)
     )
-    served = []
-    while len(served) < 4 * window:
-        served += [d.offer for d in policy.decide(design(trained, batch), books, usage, lag=lag)]
+    assert eligible[np.arange(count), played.run.offer].all()
+    assert audit(trained.campaign, played.run)["lowest_slack"] >= 0
+    chosen = (played.run.over_floor < 0) & ~np.isin(reasons(played), ["usage_floor", "repeat"])
+    for rows in played.run.scopes:
+        expected = (played.run.expected_units * played.run.over_floor)[rows]
+        in_window = window_sums(np.concatenate([np.zeros(19), expected]), 20)
+        assert (np.minimum(in_window, expected.cumsum())[chosen[rows]] >= 0).all()
+
+
+@given(offers=st.integers(2, 8), window=st.integers(8, 60), fill=st.sampled_from([0.3, 0.8, 1]))
+def test_p4_holds_in_every_full_window(offers, window, fill):
+    count = max(1, int(fill * window / offers))
+    prices = tuple(range(7 + 2 * offers, 7, -2))
+    trained = model(prices, window=window, min_share=count / window, opening_reserve=1e6)
+    served = run(trained, np.zeros(4 * window), SILENT).run.offer
     for start in range(len(served) - window + 1):
         assert np.bincount(served[start : start + window], minlength=offers).min() >= count
 
 
 def test_a_new_campaign_earns_its_slack_first_and_then_catches_up():
-    trained = model()
-    policy, books, usage = (
-        Policy(trained, keen(trained), 0),
-        Books.opening(trained.campaign),
-        Usage(trained.campaign),
+    sales = np.zeros((40, 3))
+    sales[29] = 5  # at least the worst case of the two that it lacks, whichever offer this is
+    played = run(model((16, 14, 8), min_share=0.1), sales)
+    assert not played.probabilities[:30, 2].any()
+    assert reasons(played)[30:][played.run.offer[30:] == 2].tolist() == ["usage_floor"] * 2
+
+
+@pytest.mark.parametrize("prices", [(14, 11, 8), (12, 12, 12)])
+@pytest.mark.parametrize("eligible", [[1, 1, 1], [0, 1, 0], [1, 0, 1]])
+def test_logged_probabilities_are_the_samplers_frequencies(prices, eligible):
+    terms = None, None, None, np.tile(eligible, (20_000, 1)).astype(bool)
+    played = run(model(prices, 0.2, floor=5), np.zeros(20_000), SILENT, terms=terms)
+    logged, served = played.probabilities, np.bincount(played.run.offer, minlength=3)
+    assert logged.sum(1) == pytest.approx(1) and ((logged > 0) == eligible).all()
+    assert (np.abs(served - logged.sum(0)) <= 4 * np.sqrt((logged * (1 - logged)).sum(0)) + 1e-6).all()
+
+
+def test_lambda_rises_with_scarce_slack_with_losses_and_with_less_risk():
+    def penalty(sales=0, **settings):
+        settings = {"opening_reserve": 1e4, "min_share": 0.1} | settings
+        return run(model(**settings), np.tile([1, 1, sales], (400, 1))).served["penalty"][-200:].mean()
+
+    assert penalty(sales=CAP) > penalty() > penalty(window_risk=0.2) > penalty(floor=8) == 0
+    first = [run(model(opening_reserve=reserve), [0]).served["penalty"][0] for reserve in (0, 1e4)]
+    assert first[0] > first[1]
+
+
+@pytest.mark.parametrize("confirm", [False, True])
+def test_p6_holds_and_a_budget_is_spent_evenly_through_each_period(confirm):
+    trained = model((18, 14, 11), 1, budget=(("discount", 3_000), ("every", "1h")), confirm=confirm)
+    time = np.arange(0, 7_200, 2.0)
+    sales = CAP * (np.random.default_rng(0).random((len(time), 1)) < [0.05, 0.15, 0.3])
+    played = run(trained, sales, traffic=Traffic.delayed(len(time), 3, time))
+    quarters = (
+        (played.run.sold * (LIST_PRICE - played.run.price / trained.campaign.scale)).reshape(8, -1).sum(1)
     )
-    assert {d.probabilities[2] for d in policy.decide(design(trained, 30), books, usage)} == {0}
-    books.close(0, 0, trained.campaign.exact(2 * 2 * CAP))  # the worst case of the two that it lacks
-    after = policy.decide(design(trained, 10), books, usage)
-    assert [d.reason for d in after if d.offer == 2] == ["usage_floor"] * 2
+    assert 0.85 < audit(trained.campaign, played.run)["budget_spent"] <= 1
+    assert quarters == pytest.approx(750, rel=0.5)
 
 
-@pytest.mark.parametrize(
-    ("prices", "session", "strain"),
-    [
-        ((14, 11, 8), Session(), 0),
-        ((12, 12, 12), Session(), 0),
-        ((14, 11, 8), Session([1]), 0),
-        ((14, 11, 8), Session([0, 2]), 1e18),
-    ],
-    ids=["plain", "tied", "one left", "huge lambda"],
-)
-def test_logged_probabilities_are_the_samplers_frequencies(prices, session, strain):
-    trained = model(prices, min_share=0, opening_reserve=1e9)
-    books = Books.opening(trained.campaign)
-    books.risks[:], books.steering = -strain, replace(books.steering, credit=-strain)
-    books.expected = books.window_expected = 10**15
-    policy = Policy(trained, seed=1)
-    decisions = policy.decide(design(trained, 20_000), books, Usage(trained.campaign), [session] * 20_000)
-    logged = np.array([decision.probabilities for decision in decisions])
-    served = np.bincount([decision.offer for decision in decisions], minlength=3)
-    assert logged.sum(1) == pytest.approx(1) and (logged >= 0).all()
-    assert (np.abs(served - logged.sum(0)) <= 4 * np.sqrt((logged * (1 - logged)).sum(0))).all()
-    assert (logged[:, session.eligible or [0, 1, 2]] > 0).all()
+def test_p5_bars_offers_under_cost_and_for_stock_that_is_gone():
+    cost, left = np.array([0, 12, 15, 0.0]), np.array([9, 9, 9, 0.0])
+    stocks = Stocks(np.zeros(4, int), np.zeros(4), left)
+    played = run(model(floor=5, min_share=0.3), np.zeros(4), terms=(None, cost), stocks=stocks)
+    assert played.run.offer[1:].tolist() == [0, NO_OFFER, NO_OFFER]
+    assert reasons(played)[2:].tolist() == ["unit_cost", "sold_out"]
 
 
-def test_a_window_restored_from_its_ring_has_the_same_deadlines():
-    campaign, rng = model().campaign, np.random.default_rng(0)
-    usage, ring = Usage(campaign), np.zeros(20, int)
-    for position in range(47):
-        ring[position % 20] = offer = position % 3 if position % 2 else int(rng.integers(3))
-        usage.record(offer)
-    assert Usage(campaign, 47, ring).waits() == usage.waits()
+@pytest.mark.parametrize(("left", "to_come"), [(1, 10), (1, 60), (4, 30), (4, 150), (20, 300)])
+def test_the_bid_price_is_that_of_the_exact_dynamic_programme(left, to_come):
+    trained = model((18, 14, 11), 0.8, floor=5, max_quantity=1)
+    played = run(trained, [0], stocks=Stocks(np.zeros(1, int), np.array([to_come]), np.array([left])))
+    design = trained.design(np.zeros((1, 0), np.float32))[0]
+    chances, values = (
+        trained.predict(design)[0] * 1.1,
+        np.zeros(left + 1),
+    )  # the draws raise the mean a little
+    for _ in range(to_come):
+        values[1:] += (chances * ([18, 14, 11] - np.diff(values)[:, None])).max(1).clip(0)
+    assert played.served["bid"][0] / trained.campaign.scale == pytest.approx(
+        values[-1] - values[-2], rel=0.08
+    )
 
 
 def test_breaches_are_counted_once_however_the_outcomes_are_batched():
-    campaign, slack = model().campaign, np.zeros(100)
-    slack[[30, 40]] = -5, 5  # the ten windows that hold the loss but not yet the gain
-    for size in (1, 7, 100):
-        steering = Steering.opening()
+    sessions = np.zeros(100, SESSION)
+    sessions["slack"][[30, 40]] = -5, 5  # the ten windows that hold the loss but not yet the gain
+    sessions["time"] = np.arange(100) * 10
+    for size, span, timed, windows in [(1, 20, False, 81), (7, 20, False, 81), (100, 200, True, 80)]:
+        monitors = np.zeros(1, MONITOR)
         for start in range(0, 100, size):
-            steering = steering.observe(campaign, slack[start : start + size])
-        assert (steering.windows, steering.breached) == (81, 10)
+            judge(monitors, sessions[start : start + size], float(span), timed, 0.02)
+        assert monitors[["windows", "breached"]].item() == (windows, 10)
 
 
-def test_lambda_rises_with_each_kind_of_strain():
-    campaign = model(opening_reserve=1_000).campaign
-    calm, loss = Books.opening(campaign), np.full(20, -campaign.exact(0.5))
-    strained = [
-        replace(calm, escrow=calm.slack),
-        replace(calm, expectations=loss),
-        replace(calm, risks=loss),
-        replace(calm, steering=replace(calm.steering, credit=-10)),
-    ]
-    assert all(penalty(campaign, books).lam > penalty(campaign, calm).lam for books in strained)
-    assert penalty(campaign.changed(window_risk=0.2), calm).lam < penalty(campaign, calm).lam
-    assert penalty(campaign.changed(floor=8), calm).lam == 0
+@pytest.mark.parametrize(("change", "shift"), [(1, 0), (0.5, -0.72), (2, 0.8)])
+def test_the_nowcast_sees_a_change_in_outcomes_that_are_still_coming_in(change, shift):
+    rng, sessions = np.random.default_rng(0), np.zeros(8_000, SESSION)
+    sessions["time"], sessions["odds"] = np.arange(8_000), 0.1 / 0.9
+    bought = rng.random(8_000) < np.where(sessions["time"] < 4_000, 0.1, 0.1 * change)
+    sessions["accepted"] = bought & (sessions["time"] + rng.exponential(800, 8_000) < 8_000)
+    delays = np.sort(rng.exponential(800, 256))
+    assert log_odds_shift(sessions, 0.0, delays, 8_000.0) == pytest.approx(shift, abs=0.15)
+
+
+def test_the_auditor_on_a_run_worked_by_hand():
+    campaign = model((17, 12, 7), window=3, min_share=0.3, opening_reserve=1, per="route").campaign
+    offer, sold, zeros = np.array([2, 0, 1, 2, 2, 0]), np.array([1, 1, 0, 1, 1, 0]), np.zeros(6)
+    money = np.array([17, 12, 7])[offer], zeros + LIST_PRICE, zeros + FLOOR, zeros
+    time = np.arange(6.0)
+    whole = Run(
+        time, offer, *(each * campaign.scale for each in money), zeros - 1, zeros + 1, sold, sold, time
+    )
+    wanted = {"lowest_slack": -2, "under_floor": 2, "windows": 4, "breaches": 2, "expected_breaches": 1}
+    assert audit(campaign, whole).items() >= (wanted | {"short_windows": 2, "warm_up": 6}).items()
+    by_route = audit(campaign, replace(whole, segment=np.array([0, 1, 1, 0, 0, 1])))
+    assert by_route.items() >= {"lowest_slack": -8, "under_floor": 3, "windows": 1, "breaches": 1}.items()

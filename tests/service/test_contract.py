@@ -11,7 +11,7 @@ from tests.service.support import CONTEXT, FUNDED, PRICES, eventually
 def test_a_session_gets_one_offer_and_is_counted_once(start):
     replica = start()
     offer = replica.offer("s")
-    fields = "session_id offer_id discount price max_quantity expires_at propensity reason"
+    fields = "session_id offer_id discount price max_quantity expires_at propensity reason bid_price"
     assert list(offer) == fields.split()
     assert (offer["price"], offer["max_quantity"]) == (float(PRICES[offer["offer_id"]]), 60_000)
     (event,) = replica.events("decision")
@@ -38,7 +38,7 @@ def test_outcomes_repeat_conflict_and_default_their_revenue(start):
         assert replica.outcome("a", **contradiction).status_code == 409
     assert replica.outcome("b", 2000, revenue=60).status_code == 200
     assert replica.outcome("c", 0).status_code == 200
-    assert replica.outcome("c", 1000).status_code == 409
+    assert replica.outcome("c", 0).json()["status"] == "repeated"
     assert replica.outcome("nobody", 0).status_code == 404
     status = replica.status()
     assert [status[key] for key in ("revenue", "quantity", "ppp", "open_offers")] == [114, 5000, 0.0228, 0]
@@ -53,7 +53,7 @@ def test_a_member_keeps_an_offer_while_any_of_their_sessions_is_open(start):
     assert replica.offer("c", member_id="m")["reason"] == "repeat"
     replica.outcome("a", 0)
     replica.outcome("c", 0)
-    assert replica.redis("HLEN", replica.keys.members) == 0
+    assert replica.redis("HLEN", replica.keys.claims) == 0
     assert replica.offer("d", member_id="m")["reason"] != "repeat"
     assert replica.metric("refused_decisions_total") == 0
 
@@ -96,7 +96,7 @@ def test_sessions_are_forgotten_after_retention_and_the_books_are_not(start):
     replica.offer("b", member_id="n")
     replica.outcome("a", 1_000)
     keys = replica.keys
-    eventually(lambda: not replica.redis("EXISTS", keys.sessions, keys.members, keys.arrivals, keys.lessons))
+    eventually(lambda: not replica.redis("EXISTS", keys.transfers, keys.claims, keys.deadlines, keys.journal))
     assert replica.outcome("b", 1_000).status_code == 404
     assert (replica.status()["sessions"], replica.status()["quantity"]) == (2, 1_000)
 
@@ -119,7 +119,7 @@ def test_each_segment_earns_its_own_slack_and_their_number_is_bounded(start):
     assert (status["slack"], status["segment_overflows"]) == (240, 30)
     for n in range(1, 30):
         replica.outcome(f"LHR{n}", 0)
-    eventually(lambda: replica.redis("HEXISTS", replica.keys.state, "steering:segment:LHR"))
+    eventually(lambda: replica.redis("HEXISTS", replica.keys.monitors, "segment:LHR"))
 
 
 def offer_body(balance="1", **more):
@@ -211,7 +211,16 @@ def test_the_key_guards_everything_but_the_health_checks(start):
 def test_the_openapi_examples_work(start):
     http = start(constraints={"per": "route"}).http
     paths = http.get("/openapi.json").json()["paths"]
-    assert set(paths) == {"/offer", "/outcome", "/status", "/metrics", "/healthz", "/readyz"}
+    assert set(paths) == {
+        "/offer",
+        "/outcome",
+        "/accept",
+        "/refund",
+        "/status",
+        "/metrics",
+        "/healthz",
+        "/readyz",
+    }
     for path in ("/offer", "/outcome"):
         example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
         assert http.post(path, json=example).status_code == 200

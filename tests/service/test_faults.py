@@ -8,6 +8,8 @@ import pytest
 
 import offerpilot
 from offerpilot import InputError
+from offerpilot.ledger.store import StorageError
+from offerpilot.service.serving import Serving
 from tests.service.support import (
     CONTEXT,
     FUNDED,
@@ -167,19 +169,17 @@ def test_a_campaign_lives_on_one_node_of_a_cluster(variant, start, tmp_path):
         assert all(node.client.dbsize() for node in nodes)
 
 
-def test_a_fallback_replaces_the_decision_that_timed_out(start):
-    replica = start()
-    desk = replica.http.app.app.state.desk
-    commit = desk.ledger.commit
+def test_a_fallback_replaces_the_decision_that_timed_out(start, monkeypatch):
+    replica, commit = start(), Serving.commit
 
-    async def lose_the_reply(bookings=(), *rest, **options):
-        verdicts = await commit(bookings, *rest, **options)
-        if any(booking.entry.get("offer") == "off45" for booking in bookings):
-            raise TimeoutError
+    async def lose_the_reply(serving, offers=(), *rest, **options):
+        verdicts = await commit(serving, offers, *rest, **options)
+        if any(offer.transfer.label == "off45" and offer.held for offer in offers):
+            raise StorageError("Redis did not answer in time")
         return verdicts
 
     replica.offer("earlier", member_id="m", eligible=["off45"])
-    desk.ledger.commit = lose_the_reply
+    monkeypatch.setattr(Serving, "commit", lose_the_reply)
     shown = replica.offer("s", member_id="m")
     assert (shown["offer_id"], shown["reason"]) == ("off40", "fallback")
     assert replica.outcome("s", 1_000).status_code == 200

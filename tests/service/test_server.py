@@ -135,7 +135,7 @@ def test_schemathesis_finds_no_server_error(variant, redis_url, tmp_path):
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json", "--checks", checks]
         command += ["--seed=1", "--max-examples=30", "--phases=examples,coverage,fuzzing"]
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert run.returncode == 0 and "Tested: 6" in run.stdout, run.stdout
+    assert run.returncode == 0 and "Tested: 8" in run.stdout, run.stdout
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -7,11 +7,11 @@ from scipy.optimize import linprog
 
 from offerpilot import InputError, sample_log, simulate, train
 from offerpilot.cli import main
-from offerpilot.simulation.audit import audit
 from offerpilot.simulation.oracle import oracle
-from offerpilot.simulation.play import Bandit, play
-from offerpilot.simulation.simulate import trained
+from offerpilot.simulation.trial import Trial
 from offerpilot.simulation.worlds import WORLDS
+
+WITHOUT_STOCK = [name for name, world in WORLDS.items() if not world.personal]
 
 
 @pytest.mark.parametrize("name", ["varied", "routes"])
@@ -42,13 +42,13 @@ def test_a_worlds_stated_truth_is_what_its_customers_do(name):
 
 def test_the_audit_on_a_run_worked_by_hand():
     campaign = WORLDS["seats"].campaign.changed(window=3, min_share=1 / 3)
-    population = replace(WORLDS["seats"].live(0, 6), campaign=campaign)
-    population.quantities[:] = np.array([1, 1, 0, 1, 1, 0])[:, None]
-    found = audit(population, np.array([2, 2, 1, 0, 2, 1]))  # slack -30, -30, 0, 70, -30, 0
+    trial = Trial.of(replace(WORLDS["seats"], campaign=campaign), 0, 6)
+    trial.population.quantities[:] = np.array([1, 1, 0, 1, 1, 0])[:, None]
+    found = trial.judge(trial.run_of(np.array([2, 2, 1, 0, 2, 1])))  # slack -30, -30, 0, 70, -30, 0
     assert (found.lowest_slack, found.breached, found.warm_up, found.ppp) == (-60, 0.25, 3, 245)
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", WITHOUT_STOCK)
 def test_the_floor_holds_and_the_usage_floor_follows_in_every_world(name):
     [setting] = simulate(name, sessions=6_000, delay=100).settings
     assert setting.lowest_slack >= 0
@@ -76,13 +76,37 @@ def test_an_opening_reserve_removes_the_warm_up():
 def test_predictions_follow_demand_down():
     ratios = []
     for seed in range(6):
-        population = WORLDS["slump"].live(seed, 2_400)
-        bandit = Bandit(trained(WORLDS["slump"], seed), population, seed)
-        offers, part = play(bandit, population, 50), np.arange(2_200, 2_400)
-        ratios.append(
-            np.array(bandit.conversion)[part].sum() / population.conversion[part, offers[part]].sum()
-        )
+        trial, part = Trial.of(WORLDS["slump"], seed, 2_400, delay=50), np.arange(2_200, 2_400)
+        served = trial.play().served[part]
+        ratios.append(served["conversion"].sum() / trial.population.conversion[part, served["offer"]].sum())
     assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_real_traffic_has_its_stated_shape():
+    traffic = Trial.of(WORLDS["varied"], 0, 100_000, rate=5).traffic
+    assert traffic.time[-1] == pytest.approx(20_000, rel=0.02)
+    assert np.median(traffic.purchase_at - traffic.time) == pytest.approx(60, rel=0.02)
+    known = traffic.member[traffic.member >= 0]
+    shares = (
+        np.isinf(traffic.decline_at).mean(),
+        (len(known) - len(set(known))) / 1e5,
+        np.isfinite(traffic.refund_at).mean(),
+    )
+    assert shares == pytest.approx((0.9, 0.08, 0.03), rel=0.05)
+
+
+def test_confirm_ends_the_warm_up_at_real_traffic():
+    [run] = simulate("varied", rate=5, sessions=30_000, confirm=True, floor_window="1h").runs
+    assert run.audit.warm_up <= 1_000 and run.audit.lowest_slack >= 0 and run.audit.refused < 0.005
+    assert run.audit.revenue > 0.92 * run.oracle
+
+
+@pytest.mark.parametrize("name", sorted(WORLDS.keys() - set(WITHOUT_STOCK)))
+def test_flights_earn_nearly_what_the_programme_that_knows_the_truth_does(name):
+    trial = Trial.of(WORLDS[name], 0, 24_000, rate=5)
+    played = trial.play()
+    assert 0.94 < trial.judge(played).revenue / trial.oracle < 1.02
+    assert (np.bincount(trial.population.stocks.code, played.run.sold) <= trial.population.stocks.seats).all()
 
 
 def test_a_world_from_the_users_model_and_log(tmp_path, capsys):

@@ -1,18 +1,27 @@
--- Book a batch of decisions, then one of outcomes, and return the books as they now stand.
--- ARGV: the batch as JSON, then each decision's event and lesson. Sent twice, it books once.
-local batch = cjson.decode(ARGV[1])
-local position = books_of(CAMPAIGN).position
-local decided, settled, segments = {}, {}, {}
-for i, d in ipairs(batch.decisions) do
-  decided[i] = decide(d, ARGV[2 * i], ARGV[2 * i + 1], batch.revision == revision)
-end
-if #booked > 0 then redis.call('RPUSH', ARRIVALS, unpack(booked)) end
-for i, o in ipairs(batch.outcomes) do settled[i] = settle(o) end
-save()
+-- Book a batch of offers, then one of postings, and return the verdicts and the books. Sent twice, it books once.
+local OUTAGE_SECONDS, HEARTBEAT_SECONDS, LEAST_PAUSE_SECONDS = 1.5, 0.2, 2
+local batch = unpacked(ARGV[1])
+local offers, postings, version_before, position_before = batch.offers, batch.postings, meta.version, meta.position
 
-for i, scope in ipairs(batch.segments) do
-  segments[i] = {snapshot(scope), redis.call('HGET', STATE, 'steering:' .. scope)}
+-- After an outage, callers get the grace period again to send the outcomes that could not be stored.
+local outage = batch.outage or (meta.alive > 0 and now - meta.alive > OUTAGE_SECONDS)
+local pause = now + max(rules.grace, LEAST_PAUSE_SECONDS)
+meta.resume = outage and pause or math.min(meta.resume, pause)
+
+local sessions, verdicts = {}, {}
+for i, offer in ipairs(offers) do sessions[i] = offer.session end
+for i, posting in ipairs(postings) do sessions[#offers + i] = posting.session end
+fetch(sessions)
+for i, offer in ipairs(offers) do verdicts[i] = book(offer, #offers, batch.revision == revision) end
+for i, posting in ipairs(postings) do
+  verdicts[#offers + i] = posting.kind == layout.REFUND and reverse(posting) or settle(posting)
 end
-local news = batch.learned ~= learned
-  and redis.call('HMGET', STATE, 'learned', 'beliefs:' .. terms.model, 'steering:' .. CAMPAIGN)
-return {revision, decided, settled, position, snapshot(CAMPAIGN), ring_bytes(usage().offers), segments, news}
+
+if #sessions > 0 or outage or math.abs(now - meta.alive) > HEARTBEAT_SECONDS then
+  meta.alive = now
+  if batch.gauge >= 0 then meta.gauge = batch.gauge end
+  save_usage()
+  save_sales()
+  save()
+end
+return pack({verdicts, snapshot(batch, version_before, position_before, placed)})

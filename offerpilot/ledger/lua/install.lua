@@ -1,29 +1,25 @@
 -- Replace a campaign's settings, unless they changed since the caller read them.
--- KEYS are events.Keys, in order. ARGV: the revision that was read ('' for none), the new one, the
--- settings, the terms, the opening window, and the model and its beliefs ('' if already stored).
-local STATE, BOOKS = unpack(KEYS)
-local revision, before = unpack(redis.call('HMGET', STATE, 'revision', 'terms'))
+-- ARGV: the revision that was read ('' for none), the new one, the settings and the ledger's rules; a packed
+-- list of the models to keep, the opening meta record and the opening window; then the newest model and
+-- its posterior ('' if already stored).
+local revision, has_books = unpack(redis.call('HMGET', keys.state, 'revision', 'meta'))
 if (revision or '') ~= ARGV[1] then return 0 end
-local terms = cjson.decode(ARGV[4])
-before = before and cjson.decode(before) or {ids = terms.ids, models = {}}
+local versions, opening, window = unpack(cmsgpack.unpack(ARGV[5]))
 
--- The window holds offers by index, which adding or retiring one changes.
-local packed = redis.call('HGET', BOOKS, 'usage')
-local ring, slots, counts = packed and cmsgpack.unpack(packed) or ARGV[5], {}, {}
-for i in ipairs(terms.ids) do counts[i] = 0 end
-for slot = 1, terms.window do
-  local offer = terms.indexes[before.ids[struct.unpack('<h', ring, 2 * slot - 1) + 1]]
-  if offer then counts[offer + 1] = counts[offer + 1] + 1 end
-  slots[slot] = struct.pack('<h', offer or -1)
+if not has_books then
+  redis.call('DEL', keys.usage)
+  redis.call('RPUSH', keys.usage, unpack(window))
+  redis.call('HSET', keys.state, 'meta', cmsgpack.pack(opening))
 end
-redis.call('HSET', BOOKS, 'usage', cmsgpack.pack(table.concat(slots), counts))
-
-for version in pairs(before.models) do
-  if not terms.models[version] then redis.call('HDEL', STATE, 'model:' .. version, 'beliefs:' .. version) end
+local kept = {}
+for _, version in ipairs(versions) do kept[version] = true end
+for _, field in ipairs(redis.call('HKEYS', keys.state)) do
+  local version = field:match('^model:(.*)')
+  if version and not kept[version] then redis.call('HDEL', keys.state, field, 'beliefs:' .. version) end
 end
 if ARGV[6] ~= '' then
-  redis.call('HSETNX', STATE, 'model:' .. terms.model, ARGV[6])
-  redis.call('HSETNX', STATE, 'beliefs:' .. terms.model, ARGV[7])
+  redis.call('HSETNX', keys.state, 'model:' .. versions[#versions], ARGV[6])
+  redis.call('HSETNX', keys.state, 'beliefs:' .. versions[#versions], ARGV[7])
 end
-redis.call('HSET', STATE, 'revision', ARGV[2], 'learned', ARGV[2], 'settings', ARGV[3], 'terms', ARGV[4])
+redis.call('HSET', keys.state, 'revision', ARGV[2], 'settings', ARGV[3], 'rules', ARGV[4])
 return 1

@@ -1,11 +1,16 @@
--- Publish what was learned and drop its lessons in one step, unless someone else published first.
--- ARGV: the version that was built on, the new one, the number of lessons, the purchases among them
--- as predicted (in thousandths) and as seen, then the STATE fields to set.
-if learned ~= ARGV[1] then return 0 end
-redis.call('LTRIM', LESSONS, ARGV[3], -1)
-redis.call('HSET', STATE, 'learned', ARGV[2], unpack(ARGV, 6))
-count('predicted_purchases', ARGV[4])
-count('learned_purchases', ARGV[5])
-if redis.call('LLEN', LESSONS) == 0 then count('caught_up', redis.call('TIME')[1] - total('caught_up')) end
-save()
+-- Publish what was learned and drop its journal entries in one step, unless someone else published first.
+-- ARGV: the token that was built on, the first journal entry still needed, the monitors by account,
+-- then the fields of the state to set, among them the new token.
+if (learned or '') ~= ARGV[1] then return 0 end
+local monitors = unpacked(ARGV[3])
+for i = 1, #monitors, 2 do
+  local account = account_of(monitors[i])
+  account.judged, account.windows, account.breached, account.credit, account.variance =
+    struct.unpack('<ddddd', monitors[i + 1])
+  account.changed = account.count > 0
+end
+save_accounts()
+call_with('HSET', keys.monitors, monitors)
+call('LTRIM', keys.journal, ARGV[2] - (call('HGET', keys.state, 'journal_start') or 0), -1)
+call('HSET', keys.state, 'meta', pack(meta), 'journal_start', ARGV[2], unpack(ARGV, 4))
 return 1

@@ -1,14 +1,12 @@
--- Everything that /status reports, read at one instant. ARGV: '1' to include each segment's totals.
-local archived = redis.call('GET', ARCHIVED)
-local waiting = redis.call('XRANGE', EVENTS, archived and '(' .. archived or '-', '+', 'COUNT', 1)[1]
-local clock = redis.call('TIME')
-return {
-  redis.call('HMGET', STATE, 'settings', 'steering:' .. CAMPAIGN),
-  snapshot(CAMPAIGN),
-  usage().offers.packed,
-  redis.call('HGETALL', TOTALS),
-  ARGV[1] == '1' and redis.call('HGETALL', SEGMENTS) or {},
-  redis.call('XLEN', EVENTS),
-  waiting and math.max(clock[1] * 1000 + math.floor(clock[2] / 1000) - waiting[1]:match('%d+'), 0) or 0,
-  tonumber(clock[1]),
-}
+-- Everything that /status reports, read at one instant.
+local archived = call('GET', keys.archived)
+local waiting = call('XRANGE', keys.events, '-', '+', 'COUNT', 1)[1]
+if waiting and waiting[1] == archived then waiting = call('XRANGE', keys.events, '(' .. archived, '+', 'COUNT', 1)[1] end
+return pack({
+  snapshot(unpacked(ARGV[1]), meta.version, meta.position, {}),
+  call('HMGET', keys.state, 'settings', 'progress', 'caught_up'),
+  meta,
+  call('HGETALL', keys.tallies),
+  call('XLEN', keys.events),
+  waiting and max(now - waiting[1]:match('%d+') / 1000, 0) or 0,
+})

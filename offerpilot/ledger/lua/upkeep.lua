@@ -1,78 +1,97 @@
--- Under the learner's lease: expire offers, turn finished sessions into lessons, and forget old ones.
--- Each job walks ARRIVALS with its own cursor: `swept`, `taught` and `forgotten`.
--- ARGV: the caller's name and the time. Returns nil without the lease.
-local LEASE_SECONDS, MAX_SESSIONS, PAGE = 2, 512, 32
-local PATIENCE, LEAST_PATIENCE_SECONDS, PURCHASES_TO_JUDGE = 3, 1, 10
-local caller, now = ARGV[1], tonumber(ARGV[2])
+-- Under the learner's lease: expire offers, delete what has ended, and return the journal's next entries.
+-- ARGV: the caller's name, and the number of the entry that it wants; -1 if it has lost its place.
+local LEASE_SECONDS, MOST_ITEMS, CHORES_PAGE, JOURNAL_PAGE = 2, 128, 128, 256
+local caller, wanted, second = ARGV[1], tonumber(ARGV[2]), floor(now)
 
-local clock = tonumber(redis.call('TIME')[1])
-local holder, lease_ends = unpack(redis.call('HMGET', STATE, 'learner', 'lease_ends'))
-if holder and holder ~= caller and clock < tonumber(lease_ends) then return false end
-if holder ~= caller or clock + LEASE_SECONDS ~= tonumber(lease_ends) then
-  redis.call('HSET', STATE, 'learner', caller, 'lease_ends', clock + LEASE_SECONDS)
+local holder, lease_ends, start = unpack(call('HMGET', keys.state, 'learner', 'lease_ends', 'journal_start'))
+local remaining = (tonumber(lease_ends) or 0) - second
+if holder ~= caller and remaining > 0 and remaining <= LEASE_SECONDS then return false end
+
+local function state_of(session)
+  return stored[session] and select(2, cmsgpack.unpack_one(stored[session]))
 end
 
--- After an outage, callers get the grace period again to send the outcomes that could not be stored.
-if holder and clock > tonumber(lease_ends) + LEASE_SECONDS then
-  count('expiries_resume', math.floor(now + terms.grace) - total('expiries_resume'))
+local jobs = {}
+
+function jobs.expire(sessions, due)
+  fetch(sessions)
+  for _, session in ipairs(sessions) do
+    local transfer = state_of(session) == OPEN and transfer_of(session)
+    if transfer and transfer.state == OPEN and transfer.deadline <= due then expire(transfer) end
+    schedule('forget', due + rules.retention, session)
+  end
 end
 
-local moved = 0
-
--- Pass sessions to `take` in order until it returns false, and return how many it took.
-local function walk(cursor, take)
-  local taken = 0
-  repeat
-    local ids = arrivals(total(cursor) + taken, PAGE)
-    for _, id in ipairs(ids) do
-      if not take(read_session(id)) then return taken end
-      taken, moved = taken + 1, moved + 1
+function jobs.forget(sessions)
+  fetch(sessions)
+  local closed = {}
+  for _, session in ipairs(sessions) do
+    local state = state_of(session)
+    if state == SOLD and rules.refund_seconds > 0 then
+      local transfer = revived(stored[session], session)
+      transfer.answer, transfer.tally = '', ''
+      schedule('sale', transfer.at + rules.refund_seconds, session)
+      call('HSET', keys.sales, session, packed_transfer(transfer))
     end
-  until #ids < PAGE or taken >= MAX_SESSIONS
-  return taken
-end
-
-count('swept', walk('swept', function(s)
-  if s.deadline >= now or total('expiries_resume') > now then return false end
-  if s.open then
-    expire(s, now)
-    write_session(s)
+    if state and state ~= OPEN then closed[#closed + 1] = session end
   end
-  return true
-end))
-
--- Lessons keep the order of decisions, since buyers answer sooner than the silent expire. Once
--- purchases show how long they take, a session silent for several times that is learned as a decline.
-local patience = math.huge
-if total('purchases:bandit') >= PURCHASES_TO_JUDGE then
-  patience = math.max(PATIENCE * total('delay_ms') / 1000, LEAST_PATIENCE_SECONDS)
+  call_with('HDEL', keys.transfers, closed)
 end
-local lessons = {}
-count('taught', walk('taught', function(s)
-  if not s.position then return true end
-  if s.open and now - s.at < patience then return false end
-  lessons[#lessons + 1] = lesson_of(s, 0)
-  if s.quantity and s.lesson then
-    s.lesson = nil
-    write_session(s)
+
+function jobs.sale(sessions)
+  for _, session in ipairs(sessions) do
+    local packed = call('HGET', keys.sales, session)
+    local transfer = packed and revived(packed, session)
+    if transfer and transfer.at + rules.refund_seconds > now then
+      schedule('sale', transfer.at + rules.refund_seconds, session)
+    else
+      call('HDEL', keys.sales, session)
+    end
   end
-  return true
-end))
-if #lessons > 0 then redis.call('RPUSH', LESSONS, unpack(lessons)) end
-local waiting = redis.call('LLEN', LESSONS)
-if waiting == #lessons and waiting < MAX_SESSIONS then count('caught_up', clock - total('caught_up')) end
-
-local needed = math.min(total('swept'), total('taught'))
-local forgotten = walk('forgotten', function(s)
-  if s.number >= needed or s.deadline + terms.retention >= now then return false end
-  return redis.call('HDEL', SESSIONS, s.id)
-end)
-if forgotten > 0 then redis.call('LTRIM', ARRIVALS, forgotten, -1) end
-count('forgotten', forgotten)
-save()
-
-if redis.call('EXISTS', ARCHIVED) == 0 then
-  local oldest = string.format('%.0f', math.max(now - terms.lifetime - terms.retention, 0) * 1000)
-  redis.call('XTRIM', EVENTS, 'MINID', '~', oldest)
 end
-return {moved, terms.model, learned, waiting}
+
+function jobs.claim(members)
+  for _, member in ipairs(members) do claim_of(member) end  -- saving drops one that has lapsed
+end
+
+function jobs.account(names)
+  for _, name in ipairs(names) do
+    local account = account_of(name)
+    if account.ends > now or account.open > 0 or account.changed then
+      schedule('account', max(account.ends, now + 1), name)
+    else
+      call('HDEL', keys.accounts, name)
+      call('ZREM', keys.changes, name)
+    end
+  end
+end
+
+local items = 0
+
+local function work(key, horizon)
+  local done = 0
+  for _, chore in ipairs(call('ZRANGE', key, '-inf', horizon, 'BYSCORE', 'LIMIT', 0, CHORES_PAGE)) do
+    if items >= MOST_ITEMS then break end
+    local kind, due, ids = unpacked(chore)
+    jobs[kind](ids, due / CHORES_A_SECOND)
+    items, done = items + #ids, done + 1
+  end
+  if done > 0 then call('ZREMRANGEBYRANK', key, 0, done - 1) end
+end
+
+work(keys.chores, now)
+items = math.min(items, MOST_ITEMS / 2)
+-- An offer expires only if the books could have taken its outcome up to its deadline.
+if now >= meta.resume then work(keys.deadlines, math.min(now, meta.alive)) end
+if items > 0 then save() end
+if rules.event_seconds >= 0 then
+  call('XTRIM', keys.events, 'MINID', '~', string.format('%.0f', max(now - rules.event_seconds, 0) * 1000))
+end
+
+local first = wanted - (tonumber(start) or 0)
+local entries = first >= 0 and call('LRANGE', keys.journal, first, first + JOURNAL_PAGE - 1) or {}
+if holder ~= caller or remaining ~= LEASE_SECONDS then
+  call('HSET', keys.state, 'learner', caller, 'lease_ends', second + LEASE_SECONDS)
+  if first >= 0 and #entries < JOURNAL_PAGE then call('HSET', keys.state, 'caught_up', second) end
+end
+return {learned or '', items >= MOST_ITEMS / 2 and 1 or 0, #entries == JOURNAL_PAGE and 1 or 0, entries}

@@ -1,7 +1,7 @@
 """Prometheus metrics. A replica's own are summed over its workers; the campaign's are read from Redis."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,10 @@ BUCKETS = (0.0005, 0.001, 0.002, 0.003, 0.004, 0.006, 0.01, 0.025, 0.05, 0.1, 0.
 COUNTERS = {
     "expired_offers": "Offers that expired with no outcome",
     "late_outcomes": "Purchases reported after expiry and grace",
+    "unfilled": "Units that customers accepted and the caller could not supply",
+    "unconfirmed_purchases": "Purchases sent to /outcome that should have gone to /accept first",
+    "refused_acceptances": "Sales that /accept refused, since the floor or the budget could not cover them",
+    "refunds": "Refunds booked",
     "usage_overrides": "Decisions that left an offer short of its share of the window",
     "segment_overflows": "Sessions whose segment was past max_segments",
     "windows": "Rolling windows whose outcomes are known",
@@ -34,8 +38,27 @@ GAUGES = {
     "learner_lag_seconds": "Time since the learner last caught up",
     "sidecar_lag_seconds": "Age of the oldest event that is not archived",
     "stream_events": "Events held in Redis",
+    "redis_memory_share": "Redis's memory in use, as a share of its maxmemory",
 }
-BY_ARM = {"sessions": "Sessions", "purchases": "Purchases", "revenue": "Revenue", "quantity": "Units sold"}
+BY_ARM = {
+    "sessions": "Sessions",
+    "purchases": "Purchases",
+    "revenue": "Revenue, net of refunds",
+    "margin": "Revenue less unit costs, net of refunds",
+    "refunded": "Revenue given back",
+    "quantity": "Units sold, net of refunds",
+}
+BUDGET = {
+    "discount": "The budget of one period",
+    "spent": "Discounts given in this period",
+    "left": "Budget that is free",
+}
+STOCKS = {
+    "count": "Stocks in memory",
+    "left": "Their units left, as last reported",
+    "sold": "Their units sold",
+}
+ENDPOINTS = ("offer", "outcome", "accept", "refund")
 
 
 class Meters:
@@ -50,21 +73,17 @@ class Meters:
             registry=self._registry,
             buckets=BUCKETS,
         )
-        self.seconds = {endpoint: seconds.labels(campaign, endpoint) for endpoint in ("offer", "outcome")}
+        self.seconds = {endpoint: seconds.labels(campaign, endpoint) for endpoint in ENDPOINTS}
         self.requests = self._counter("requests", "Requests answered", "endpoint", "code")
         fallbacks = self._counter("fallbacks", "Offers made without the books", "cause")
-        self.fallbacks = {cause: fallbacks(cause) for cause in ("redis", "overload")}
+        self.fallbacks = {cause: fallbacks(cause) for cause in ("redis", "overload", "error")}
         self.dropped = self._counter("fallbacks_dropped", "Fallbacks that there was no room to keep")()
         self.refused = self._counter("refused_decisions", "Decisions made again because the books moved")()
-        self._unseen = self._counter("unseen_categories", "Categories that training never saw", "feature")
+        self.unseen = self._counter("unseen_categories", "Categories that training never saw", "feature")
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Any:
         counter = Counter(f"offerpilot_{name}", meaning, ["campaign", *labels], registry=self._registry)
         return cache(lambda *values: counter.labels(self.campaign, *values))
-
-    def count_unseen(self, features: Iterable[str]) -> None:
-        for feature in features:
-            self._unseen(feature).inc()
 
     def render(self, status: dict[str, Any] | None, redis_up: bool) -> bytes:
         own: Any = MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else self._registry
@@ -85,6 +104,13 @@ class _Figures:
         for name, meaning in BY_ARM.items():
             arms = [({"arm": "bandit"}, status[name]), ({"arm": "control"}, status["control"][name])]
             yield self._many("counter", name, meaning, arms)
+        for prefix, figures in (("budget", BUDGET), ("stocks", STOCKS)):
+            for name, meaning in figures.items() if status[prefix] else ():
+                yield self._one(
+                    "gauge", f"{prefix}_{name}".removesuffix("_count"), meaning, status[prefix][name]
+                )
+        withheld = [({"reason": reason}, count) for reason, count in status["no_offers"].items()]
+        yield self._many("counter", "no_offers", "Sessions that got no offer", withheld)
         offers, segments = status["offers"].items(), status["segments"].values()
         shown = [
             ({"offer": offer_id, "reason": reason}, count)

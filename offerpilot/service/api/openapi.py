@@ -6,9 +6,9 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
-from offerpilot.service.api.gate import OPEN_PATHS
-from offerpilot.service.api.schemas import Offer, Problem, Receipt
-from offerpilot.service.desk import Desk
+from offerpilot.service.api.access import OPEN_PATHS
+from offerpilot.service.api.schemas import Offer, Problem, Receipt, Schemas
+from offerpilot.service.serving import Serving
 
 COMMON = {
     400: "The body did not arrive whole",
@@ -26,14 +26,15 @@ OUTCOME_ERRORS = {
     409: "It contradicts an earlier report",
     503: "Not stored; send it again",
 }
+ACCEPT_ERRORS = OUTCOME_ERRORS | {409: "The floor or the budget cannot cover it, or the offer has expired"}
+REFUND_ERRORS = OUTCOME_ERRORS | {409: "Nothing was bought, or this refund_id had other amounts"}
 
 
-def document(app: FastAPI, desk: Desk, keyed: bool) -> dict[str, Any]:
-    model = desk.ledger.policy.model
+def document(app: FastAPI, serving: Serving, keyed: bool) -> dict[str, Any]:
+    model = serving.policy.model
     adapters: dict[str, TypeAdapter[Any]] = {
-        "visit": desk.schemas.offer,
-        "sale": desk.schemas.outcome,
-        "offer": TypeAdapter(Offer),
+        **Schemas(serving.settings).adapters,
+        "made": TypeAdapter(Offer),
         "receipt": TypeAdapter(Receipt),
         "problem": TypeAdapter(Problem),
     }
@@ -51,16 +52,24 @@ def document(app: FastAPI, desk: Desk, keyed: bool) -> dict[str, Any]:
             responses[str(code)] = {"description": meaning, **content("problem")}
         body = {"required": True, **content(request, example=example)}
         return {
-            "post": {"summary": summary, "operationId": reply, "requestBody": body, "responses": responses}
+            "post": {"summary": summary, "operationId": request, "requestBody": body, "responses": responses}
         }
 
     per = model.campaign.constraints.per
-    visit = {"session_id": "s-1", "member_id": "m-1", "context": ({per: "A"} if per else {}) | model.example}
+    request = {
+        "session_id": "s-1",
+        "member_id": "m-1",
+        "context": ({per: "A"} if per else {}) | model.example,
+    }
     sale = {"session_id": "s-1", "quantity": max(1, model.campaign.pricing.max_quantity // 10)}
     spec = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
     spec["paths"] = {
-        "/offer": post("Choose the offer to show", "visit", visit, "offer", OFFER_ERRORS),
-        "/outcome": post("Report a purchase or a decline", "sale", sale, "receipt", OUTCOME_ERRORS),
+        "/offer": post("Choose the offer to show", "offer", request, "made", OFFER_ERRORS),
+        "/outcome": post("Report a purchase or a decline", "outcome", sale, "receipt", OUTCOME_ERRORS),
+        "/accept": post("Book a sale before charging for it", "accept", sale, "receipt", ACCEPT_ERRORS),
+        "/refund": post(
+            "Give back part or all of a sale", "refund", sale | {"refund_id": "r-1"}, "receipt", REFUND_ERRORS
+        ),
     } | spec["paths"]
     spec["components"] = {"schemas": definitions["$defs"]}
     if keyed:

@@ -1,28 +1,33 @@
 """The bodies of requests and replies, built for the campaign being served."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
-from pydantic import ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from offerpilot.campaign import MAX_OFFERS
+from offerpilot.campaign.file import MAX_EXACT
 from offerpilot.errors import suggestion
+from offerpilot.ledger.layout import REVENUE_LIMIT
+from offerpilot.service.requests import Refusal
 from offerpilot.service.settings import Settings
 
 MAX_TEXT = 200
 MAX_PROBLEMS = 5
-REVENUE_LIMIT = 10  # times the largest sale at the highest price; more is a mistake of units
-
-
-class Refusal(Exception):
-    """A request that gets this HTTP status and `{"detail": ...}`."""
-
-    def __init__(self, code: int, detail: str) -> None:
-        self.code, self.detail = code, detail
+MAX_COUNT = 1e15
+LEAST_PRICE_UNITS = 100  # of exact money, so that discounts are not lost to rounding
 
 
 class Problem(TypedDict):
@@ -31,13 +36,14 @@ class Problem(TypedDict):
 
 class Offer(TypedDict):
     session_id: str
-    offer_id: str
+    offer_id: str | None
     discount: float | None
-    price: float
+    price: float | None
     max_quantity: int
     expires_at: datetime
     propensity: float
     reason: str
+    bid_price: float
 
 
 class Receipt(TypedDict):
@@ -73,6 +79,15 @@ def _body(name: str, fields: dict[str, Any], extra: Literal["ignore", "forbid"])
     return with_config(config)(TypedDict(name, fields))  # type: ignore[operator]
 
 
+def _whole(least: int, most: float = MAX_COUNT) -> Any:
+    """3 and 3.0 alike."""
+    return Annotated[float, Field(ge=least, le=most, multiple_of=1, json_schema_extra={"type": "integer"})]
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
 class Schemas:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -81,6 +96,17 @@ class Schemas:
         offer_id: Any = Literal[tuple(settings.offers)]
         features = dict.fromkeys(campaign.features.numeric, float | None)
         context: dict[str, Any] = features | dict.fromkeys(campaign.features.categorical, Category)
+        context |= dict.fromkeys(campaign.features.audit, NotRequired[Category])
+        # The largest sale, and the revenue that may be reported for it, must stay exact.
+        dearest = MAX_EXACT / campaign.scale / campaign.pricing.max_quantity / REVENUE_LIMIT
+        list_price = Annotated[float, Field(gt=0, ge=LEAST_PRICE_UNITS / campaign.scale, le=dearest)]
+        closing = Annotated[datetime, Field(strict=False), AfterValidator(_seconds)]
+        stock = {
+            "id": Id,
+            "left": _whole(0),
+            "to_come": Annotated[float, Field(ge=0, le=MAX_COUNT)],
+            "closes_at": NotRequired[closing | None],
+        }
         offer: dict[str, Any] = {
             "session_id": Id,
             "member_id": NotRequired[Id | None],
@@ -88,39 +114,49 @@ class Schemas:
                 Annotated[list[offer_id], Field(min_length=1, max_length=MAX_OFFERS)] | None
             ],
             "baseline_offer": NotRequired[offer_id | None],
+            "list_price": list_price
+            if campaign.price_list.needs_list_price
+            else NotRequired[list_price | None],
+            "unit_cost": NotRequired[Annotated[float, Field(ge=0, le=dearest)] | None],
+            "max_quantity": NotRequired[_whole(1) | None],
+            "stock": NotRequired[_body("Stock", stock, "forbid") | None],
         }
+        self._per_beside = per and per not in offer
         if per:
             context.setdefault(per, NotRequired[Category])
             offer.setdefault(per, NotRequired[Category])
         offer["context"] = _body("Context", context, "ignore")
-        self.offer = TypeAdapter(_body("OfferRequest", offer, "forbid"))
 
-        dearest = max(campaign.pricing.list_price or 0, *campaign.prices)
-        most = min(REVENUE_LIMIT * dearest * campaign.pricing.max_quantity, 2**53 / campaign.scale)
-        # The ledger checks the cap, since an open offer keeps the one that it was made with.
-        whole: dict[str, Any] = {"type": "integer", "maximum": campaign.pricing.max_quantity}
-        outcome = {
+        # The ledger checks the amounts, since an open offer keeps the terms that it was made with.
+        revenue = NotRequired[Annotated[float, Field(ge=0, le=MAX_EXACT / campaign.scale)] | None]
+        sale = {
             "session_id": Id,
-            "quantity": Annotated[float, Field(ge=0, le=1e15, json_schema_extra=whole)],
-            "revenue": NotRequired[Annotated[float, Field(ge=0, le=most)] | None],
-            "offer_id": NotRequired[offer_id | None],
+            "quantity": _whole(1),
+            "revenue": revenue,
+            "purchase_id": NotRequired[Id | None],
         }
-        self.outcome = TypeAdapter(_body("Outcome", outcome, "forbid"))
+        sale |= {"offer_id": NotRequired[offer_id | None], "list_price": NotRequired[list_price | None]}
+        outcome = sale | {"quantity": _whole(0), "unfilled": NotRequired[_whole(0) | None]}
+        refund = {"session_id": Id, "refund_id": Id, "quantity": _whole(0), "revenue": revenue}
+        self.adapters = {
+            "offer": TypeAdapter(_body("OfferRequest", offer, "forbid")),
+            "outcome": TypeAdapter(_body("Outcome", outcome, "forbid")),
+            "accept": TypeAdapter(
+                _body("Acceptance", {k: v for k, v in sale.items() if k != "list_price"}, "forbid")
+            ),
+            "refund": TypeAdapter(_body("Refund", refund, "forbid")),
+        }
 
-    def read_offer(self, body: bytes) -> dict[str, Any]:
-        request = _validate(self.offer, body)
-        if self._per and self._per not in request["context"]:
-            if self._per not in request:
+    def read(self, endpoint: str, body: bytes) -> dict[str, Any]:
+        request = _validate(self.adapters[endpoint], body)
+        if endpoint == "offer" and self._per and self._per not in request["context"]:
+            if not (self._per_beside and self._per in request):
                 raise Refusal(422, f"context.{self._per}: required, since the floor is kept per {self._per}")
             request["context"][self._per] = request[self._per]
-        return request
-
-    def read_outcome(self, body: bytes) -> dict[str, Any]:
-        request = _validate(self.outcome, body)
-        if request["quantity"] % 1:
-            raise Refusal(422, "quantity: should be a whole number")
-        if request.get("revenue") and not request["quantity"]:
+        elif endpoint == "outcome" and request.get("revenue") and not request["quantity"]:
             raise Refusal(422, "revenue: should be 0, since quantity 0 is a decline")
+        elif endpoint == "refund" and not (request["quantity"] or request.get("revenue")):
+            raise Refusal(422, "revenue: should be above 0, since quantity 0 gives no units back")
         return request
 
 
@@ -140,9 +176,13 @@ def _describe(problem: Any, body: bytes) -> str:
     cause = problem["msg"].removeprefix("Input ")
     if problem["type"] == "extra_forbidden":
         cause = "not a field of this request"
+    elif problem["type"] == "multiple_of":
+        cause = "should be a whole number"
+    elif problem["type"] == "less_than_equal":
+        cause = f"is too large to book: it {cause}"
     elif problem["type"] == "missing":
         cause = "required"
-        if len(place) == 2:
+        if len(place) == 2 and place[0] == "context":
             with suppress(ValueError):
                 sent = [key for key in orjson.loads(body)["context"] if len(key) <= MAX_TEXT][:100]
                 cause += suggestion(place[1], sent).replace("did you mean", "is it misspelt as")

@@ -71,7 +71,7 @@ def run(
                 stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
             )
         else:
-            log.info("Events are kept for the retention period, or until `offerpilot sidecar` archives them")
+            log.info("Events stay in Redis until `offerpilot sidecar` archives them")
 
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         announce = partial(print, f"Serving on {address} (live page at /live, API at /docs)", flush=True)

@@ -1,0 +1,48 @@
+"""Compile with numba, and keep the machine code between runs wherever there is a folder to write to."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from platformdirs import user_cache_path
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any  # one element of a numpy record array
+
+PACKAGE = Path(__file__).parent
+COMPILED_PACKAGES = ("ledger", "models", "policy")
+# Compiled code never allocates, so it can do without reference counts, which would triple its time.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "_nrt": False, "no_cfunc_wrapper": True}
+INNER_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+
+
+def inner(function: Function) -> Function:
+    """For a function that only compiled code calls."""
+    return cast(Function, numba.njit(**INNER_OPTIONS)(function))
+
+
+def compiled(function: Function) -> Function:
+    """For a function that Python calls. It is compiled at its first call, unless an earlier run did so."""
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()  # type: ignore[attr-defined]
+    try:
+        return cast(Function, numba.njit(cache=bool(_cache_folder()), **OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
+
+
+@cache
+def _cache_folder() -> str:
+    """Named after the source, since numba notices a change to a function's own file but not its callees'."""
+    sources = sorted(path for name in COMPILED_PACKAGES for path in (PACKAGE / name).rglob("*.py"))
+    digest = sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    for parent in (PACKAGE / "__pycache__", user_cache_path("offerpilot")):
+        with suppress(OSError):
+            (folder := parent / f"numba-{digest}").mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return str(folder)
+    return ""

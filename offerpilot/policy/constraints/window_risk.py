@@ -1,0 +1,119 @@
+"""Risk control (P3): at most `window_risk` of rolling windows may have realised PPP under the floor.
+
+By Chernoff's bound, a window's chance of a breach falls as exp(-theta x its risk-adjusted slack), where a
+sale that gains g counts as (1 - exp(-theta g)) / theta: a large loss weighs more than its size. Lambda is
+that chance's slope, over the windows still open. The breaches that really happened then correct it, so the
+long-run rate does not rest on the models. See `floor.py` for the constants' units.
+"""
+
+import math
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any
+
+from offerpilot.campaign import Campaign
+from offerpilot.jit import Record, inner
+from offerpilot.ledger.layout import NO_ACCOUNT, SLOTS, TRANSFERS
+from offerpilot.models.model import BAND_WEIGHTS
+from offerpilot.policy.constraints import floor
+from offerpilot.policy.records import Accounts, Context
+from offerpilot.policy.windows import elapsed, strain
+
+if TYPE_CHECKING:
+    from offerpilot.policy.runs import Run
+
+TITLE, CODE, REASONS, LEGS = "window risk", 1, (), 0
+STATE = [("risk_sds", "f8"), ("risk_exponent", "f8")]
+
+CHERNOFF_FACTOR = 0.25  # the bound overstates a tail by about four times
+RISK_LAMBDA = 2.5  # when windows are just on course
+AVERSION = 1.15  # theta, over the one that is best for a normal sum; slack has a heavier tail
+MAX_AVERSION = 8.0  # per worst case; beyond it one rare sale would decide everything
+SOFTNESS = 0.8  # later decisions can still mend a window, so the reaction is softer than the bound
+# Until this many sessions are judged, one's slack is taken to have this share of the worst case as its sd.
+GUESS_SESSIONS = 200.0
+GUESS_SD = 0.042
+# Credit is the breaches allowed so far less those that happened, in windows. They come in runs, so some
+# is kept in hand, and more while outcomes are unheard and a run cannot be cut short.
+KEPT_CREDIT = 0.2
+KEPT_UNHEARD = 0.3
+MAX_UNHEARD = 2.0  # windows
+CREDIT_SPAN = 1.25  # lambda falls by e for this much credit
+DEBT_SPAN = 0.35  # and debt, which breaks the promise while it lasts, raises it that much faster
+MAX_LOG_CAUTION = 5.0  # by then revenue has no say at all
+
+
+def settings(campaign: Campaign) -> dict[str, Any]:
+    risk = campaign.constraints.window_risk
+    if not 0 < risk < 1:
+        return {}
+    exponent = max(math.log(CHERNOFF_FACTOR / risk), 0)
+    return {"risk_sds": -NormalDist().inv_cdf(risk / 2), "risk_exponent": exponent}
+
+
+def accounts(campaign: Campaign) -> tuple[Accounts | None, ...]:
+    """It reads the floor's."""
+    return ()
+
+
+@inner
+def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[float, float]:
+    """Lambda and theta in one account. The leg's reading is the worst case."""
+    sessions = leg.span
+    if leg.timed:
+        seen = 1.0
+        for slot in range(SLOTS):
+            seen += account.buckets[slot, TRANSFERS]
+        sessions = seen / min(elapsed(account, leg, now) + 1 / SLOTS, 1.0)
+    trust = account.judged / (account.judged + GUESS_SESSIONS)
+    sd = math.sqrt(sessions * (trust * account.variance + (1 - trust) * (GUESS_SD * leg.reading) ** 2))
+    theta = min(AVERSION * state.risk_sds / sd, MAX_AVERSION / leg.reading)
+    kept = KEPT_CREDIT + KEPT_UNHEARD * min((account.count - account.judged) / sessions, MAX_UNHEARD)
+    caution = min(
+        (kept - account.credit) / CREDIT_SPAN + max(-account.credit, 0) / DEBT_SPAN, MAX_LOG_CAUTION
+    )
+    behind = strain(state, account, leg, now, SOFTNESS * theta, SOFTNESS * state.risk_exponent, True)
+    return RISK_LAMBDA * behind * math.exp(caution), theta
+
+
+@inner
+def _adjusted(state: Record, scale: float, cap: float, gain: float, theta: float) -> float:
+    """The risk-adjusted slack of a purchase that gains `gain` a unit."""
+    if scale * state.ratios[0] >= cap:
+        return (1 - math.exp(-theta * gain * cap)) / theta
+    total = 1.0
+    for band in range(len(BAND_WEIGHTS)):
+        total -= BAND_WEIGHTS[band] * math.exp(-theta * gain * min(scale * state.ratios[band], cap))
+    return total / theta
+
+
+@inner
+def charge(context: Context, me: int, first: int) -> None:
+    state, session = context.state, context.session
+    lam = theta = best = heaviest = 0.0
+    for leg in context.legs[: floor.LEGS]:
+        if state.risk_sds and leg.account != NO_ACCOUNT and leg.reading >= 1:
+            own = _prices(state, context.accounts[leg.account], leg, session.time)
+            lam, theta = own if own[0] > lam else (lam, theta)
+    if not lam:
+        return
+    for option in context.options:
+        gain = option.price - session.floor
+        adjusted = _adjusted(state, option.scale, option.cap, gain, theta)
+        option.charge[me] = -lam * adjusted
+        for slot in range(floor.LEGS):
+            option.pending[slot] = math.floor(option.conversion * adjusted)
+        best = max(best, gain)
+        if gain < 0 < option.cap:
+            usual = -_adjusted(state, state.basket, option.cap, gain, theta) / min(state.basket, option.cap)
+            heaviest = max(heaviest, usual)
+    session.typical += lam * state.demand * (best + heaviest)
+    session.slope += lam
+    session.intercept += lam * session.floor
+    session.penalty += lam
+
+
+def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+    """Full windows, and those under the floor net of refunds, where their share is highest."""
+    scopes = (run.floor_windows(campaign, run.kept * run.over_floor, scope) for scope in run.scopes)
+    worst = max(scopes, key=lambda windows: (windows < 0).sum() / max(len(windows), 1))
+    return {"windows": len(worst), "breaches": int((worst < 0).sum())}
