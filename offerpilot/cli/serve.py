@@ -39,6 +39,10 @@ def register(commands: Commands) -> None:
 
     parser = add_command(commands, "publish", "Make every replica serve a retrained model.", _publish)
     parser.add_argument("model_dir", metavar="MODEL_DIR", help="the folder that train wrote")
+    parser.add_argument("--dry-run", action="store_true", help="only print what would change")
+    parser.add_argument(
+        "--yes", action="store_true", help="allow a price to more than double or halve, or an untrained model"
+    )
     _add_place(parser)
     _add_new_features(parser)
 
@@ -100,7 +104,9 @@ def _rollout(args: argparse.Namespace) -> Any:
 def _publish(args: argparse.Namespace) -> Any:
     from offerpilot.service.admin import publish
 
-    return publish(args.model_dir, new_features=args.new_features, **_place(args))
+    return publish(
+        args.model_dir, new_features=args.new_features, dry_run=args.dry_run, yes=args.yes, **_place(args)
+    )
 
 
 def _rollback(args: argparse.Namespace) -> Any:

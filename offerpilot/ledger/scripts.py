@@ -16,6 +16,7 @@ SCRIPTS = {
     "status": ("no-writes", "state", "accounts", "snapshot", "status"),
     "erase": ("allow-oom", "state", "accounts", "transfers", "erase"),
     "install": ("allow-oom", "install"),
+    "trial": ("allow-oom", "trial"),
     "migrate": ("allow-oom", "migrate"),
 }
 # A Lua variable of one of these names is an array with these fields.

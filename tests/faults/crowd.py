@@ -5,6 +5,7 @@ import math
 import random
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 from heapq import heappop, heappush
@@ -19,10 +20,15 @@ PATIENCE_SECONDS = 60
 
 
 class Crowd:
-    """Whoever sees a price under the floor buys the maximum. Each request is sent until it is answered."""
+    """Whoever sees a price under the floor buys the maximum. Each request is sent until it is answered.
 
-    def __init__(self, ports, seed):
-        self.ports, self.seed = ports, seed
+    A share of the buyers, `accepting`, ask /accept first. Only `refunding_all` refunds a sale that earned
+    slack, which is the one way that PPP may go under the floor.
+    """
+
+    def __init__(self, ports, seed, accepting, refunding_all):
+        self.ports, self.seed, self.accepting, self.refunding_all = ports, seed, accepting, refunding_all
+        self.taken_back, self.counts = [], Counter()
         self.shown, self.sales, self.errors = {}, {}, []
         self._stop = threading.Event()
         jobs = [(self._call, n) for n in range(CALLERS)] + [(self._watch_the_floor, 0)]
@@ -42,6 +48,12 @@ class Crowd:
         """The quantity and revenue that were acknowledged."""
         quantities, revenues = zip((0, 0), *self.sales.values(), strict=True)
         return sum(quantities), round(float(sum(revenues)), 2)
+
+    def check_the_floor(self, status):
+        taken_back = round(sum(self.taken_back), 6)
+        figures = {key: status[key] for key in ("ppp", "slack", "escrow", "late_outcomes")}
+        assert status["reserve"] >= -taken_back, (figures, taken_back)
+        assert taken_back or (status["ppp"] or FLOOR) >= FLOOR, figures
 
     def _guarded(self, job, number):
         links = [HTTPConnection("127.0.0.1", port, timeout=20) for port in self.ports]
@@ -76,7 +88,8 @@ class Crowd:
             body = {"session_id": session, **fields}
             while True:
                 code, answer = _send(rng.choice(links), "POST", path, json.dumps(body).encode())
-                if code == 200:
+                if code == 200 or (code, path) == (409, "/accept"):
+                    self.counts[f"{path} {answer.get('status', code)}"] += 1
                     return answer
                 assert code is None or (code == 503 and path != "/offer"), (path, body, code, answer)
                 yield rng.uniform(0, RETRY_SECONDS) if code else 0
@@ -85,19 +98,29 @@ class Crowd:
         yield rng.uniform(0, THINKING_SECONDS)
         price = Fraction(str(offer["price"]))
         quantity = offer["max_quantity"] if price < FLOOR else rng.choice([0, 0, 9_000, 30_000])
-        if quantity or rng.random() < 0.5:
-            yield from post("/outcome", offer_id=offer["offer_id"], quantity=quantity)
-        if quantity:
-            self.sales[session] = quantity, quantity * price
-            if rng.random() < 0.1:
-                again = yield from post("/outcome", offer_id=offer["offer_id"], quantity=quantity)
-                assert again["status"] == "repeated", session
+        path = "/accept" if quantity and rng.random() < self.accepting else "/outcome"
+        if not quantity and rng.random() < 0.5:
+            return
+        receipt = yield from post(path, offer_id=offer["offer_id"], quantity=quantity)
+        if not quantity or "status" not in receipt:
+            return
+        self.sales[session] = quantity, quantity * price
+        if rng.random() < 0.1:
+            again = yield from post(path, offer_id=offer["offer_id"], quantity=quantity)
+            assert again.get("status") == "repeated", (session, again)
+        if rng.random() < 0.15 and (price < FLOOR or self.refunding_all):
+            yield rng.uniform(0, THINKING_SECONDS)
+            returned = rng.choice([quantity, quantity // 3])
+            self.taken_back.append(max(returned * (price - FLOOR), 0))
+            for _ in range(rng.choice([1, 2])):
+                yield from post("/refund", refund_id="r", quantity=returned)
+            self.sales[session] = quantity - returned, (quantity - returned) * price
 
     def _watch_the_floor(self, rng, links, _):
         while not self._stop.wait(PAUSE_SECONDS):
             code, status = _send(rng.choice(links), "GET", "/status")
             if code == 200:
-                assert status["reserve"] >= 0 and (status["ppp"] or FLOOR) >= FLOOR, status
+                self.check_the_floor(status)
 
 
 def _send(link, method, path, body=None):

@@ -144,7 +144,7 @@ class Server:
         assert self.outcome(session, quantity).json()["status"] == "booked"
 
     def publish(self, model):
-        command("publish", model, "--redis", self.redis.url)
+        command("publish", model, "--yes", "--redis", self.redis.url)
         self.recovered()
 
     def recovered(self):

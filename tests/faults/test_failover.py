@@ -103,7 +103,6 @@ def test_a_redis_that_refuses_info_and_wait_is_served(model, redis):
         assert server.status()["revenue"] == 18 and "refuses WAIT" in server.log()
 
 
-@pytest.mark.xfail(reason="awaits the new ledger", run=False)
 def test_a_redis_that_refuses_a_commit_is_refused_at_start(model, redis):
     redis.client.execute_command("ACL SETUSER plan on >pw ~* +@all -xadd")
     code, printed = attempt("serve", model, "--port=0", "--redis", redis.url.replace("//", "//plan:pw@"))

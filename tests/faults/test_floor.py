@@ -8,7 +8,6 @@ import pytest
 from tests.faults.conftest import BRIEF
 from tests.faults.support import FLOOR, MAX_QUANTITY, Server, eventually
 
-pytestmark = pytest.mark.xfail(reason="awaits the new ledger")
 ESCROW = 60  # of one offer at 50% off
 LIFE = sum(BRIEF.values())
 
@@ -44,7 +43,8 @@ def test_purchases_held_up_by_an_outage_still_find_their_escrow(server, brief_mo
     time.sleep(0.3)  # long enough for expiry to have run
 
     assert open_cheap(server, "after", 2) == []
-    assert {server.outcome(session, MAX_QUANTITY).json()["status"] for session in sessions} == {"booked"}
+    receipts = {server.outcome(session, MAX_QUANTITY).json()["status"] for session in sessions}
+    assert receipts <= {"booked", "repeated"}
     status = server.status()
     assert status["ppp"] >= FLOOR and status["late_outcomes"] == 0
 

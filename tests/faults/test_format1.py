@@ -2,10 +2,12 @@
 
 import json
 from datetime import datetime, timedelta
+from itertools import count
 
 import pytest
+from redis import Redis
 
-from tests.faults.support import MAX_QUANTITY, Server, archive_now, archived, command, eventually
+from tests.faults.support import MAX_QUANTITY, Server, archive_now, archived, attempt, command, eventually
 from tests.fixtures import format1
 from tests.fixtures.format1 import FOLDER, MODELS, SESSIONS, STATUS
 
@@ -91,3 +93,24 @@ def test_the_state_can_be_changed_before_any_replica_has_opened_it(redis):
     assert (shown["model"], shown["rollout"]["share"]) == (STATUS["model"], 0)
     shown = json.loads(command("publish", FOLDER / "model-1", "--redis", redis.url, "--json"))
     assert (shown["model"], shown["offers"]) == (MODELS["model-1"]["version"], MODELS["model-1"]["offers"])
+
+
+def test_a_migration_that_is_killed_after_any_step_loses_nothing(redis, monkeypatch):
+    format1.load_state(redis.client)
+    run_script = Redis.eval
+
+    def run_or_die(*arguments):
+        if next(scripts) >= allowed:
+            raise KeyboardInterrupt
+        return run_script(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Redis, "eval", run_or_die)
+        allowed, scripts = 1, count()
+        while attempt("rollout", "50%", "--redis", redis.url)[0] and allowed < 100:
+            allowed, scripts = allowed + 1, count()
+    assert 5 < allowed < 100
+    with Server(FOLDER / "model-2", "--redis", redis.url) as server:
+        assert_books_as_saved(server)
+        assert {server.outcome(name, MAX_QUANTITY).json()["status"] for name in OPEN} == {"booked"}
+        assert (server.status()["escrow"], server.status()["open_offers"]) == (0, 0)

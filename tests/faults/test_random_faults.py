@@ -16,7 +16,6 @@ from offerpilot.tables import open_table
 from tests.faults.conftest import BRIEF
 from tests.faults.crowd import Crowd
 from tests.faults.support import (
-    FLOOR,
     Server,
     attempt,
     eventually,
@@ -36,6 +35,7 @@ VARIANTS = (
     {"serving": SERVING},
     {"serving": SERVING | {"offer_seconds": 0.7}, "pricing": {"max_quantity": 30_000}},
     {"serving": SERVING, "pricing": {"list_price": 0.031}, "constraints": {"min_share": 0.2}},
+    {"serving": SERVING | {"confirm": True}},
 )
 
 
@@ -44,8 +44,8 @@ class Deployment:
 
     def __init__(self, stack, folder):
         self.stack, self.archive = stack, folder / "archive"
-        self.models = [train(folder / f"model-{n}", **variant) for n, variant in enumerate(VARIANTS)]
-        self.model, self.ports, self.rng = self.models[0], [free_port(), free_port()], random.Random()
+        self.trained = [train(folder / f"model-{n}", **variant) for n, variant in enumerate(VARIANTS)]
+        self.model, self.ports = self.trained[0], [free_port(), free_port()]
         self.sentinel, self.nodes = stack.enter_context(sentinel_group(folder))
         self.sentinel.client.execute_command("SENTINEL DEBUG INFO-PERIOD 200 PUBLISH-PERIOD 200")
         self.url = f"redis+sentinel://127.0.0.1:{self.sentinel.port}/books"
@@ -60,7 +60,11 @@ class Deployment:
         _, port = self.sentinel.client.sentinel_get_master_addr_by_name("books", return_responses=True)
         return next(node for node in self.nodes if node.port == port)
 
-    def reset(self):
+    def reset(self, rng, confirming):
+        """Empty books. The last variant holds no escrow, so it is only for buyers who all ask first."""
+        self.rng, self.models = rng, self.trained if confirming else self.trained[:-1]
+        self.settle()
+        self._publish(self.models[-1] if confirming else self.models[0])
         self.settle()
         self.primary.client.flushall()
         eventually(lambda: self.replicas[0].status().get("sessions") == 0)
@@ -106,7 +110,10 @@ class Deployment:
             eventually(lambda: self.primary is not old)
 
     def publish(self, _):
-        self.model = self.rng.choice([model for model in self.models if model != self.model])
+        self._publish(self.rng.choice([model for model in self.models if model != self.model]))
+
+    def _publish(self, model):
+        self.model = model
         eventually(self.primary.replicas)
         eventually(lambda: attempt("publish", self.model, "--redis", self.url)[0] == 0)
 
@@ -139,10 +146,10 @@ def deployment(tmp_path_factory):
 
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
 def test_the_books_and_the_archive_agree_with_the_callers(deployment, seed):
-    deployment.reset()
-    deployment.rng = rng = random.Random(seed)
+    rng, confirming = random.Random(seed), seed % 3 == 1
+    deployment.reset(rng, confirming)
     faults = rng.choices(list(FAULTS), FAULTS.values(), k=FAULTS_A_SEED) if seed else list(FAULTS)
-    with Crowd(deployment.ports, seed) as crowd:
+    with Crowd(deployment.ports, seed, 1 if confirming else 0.3, refunding_all=seed % 4 == 2) as crowd:
         time.sleep(0.7)
         for fault in faults:
             seconds = rng.choices(SECONDS, (3, 3, 3, 1))[0]
@@ -157,9 +164,10 @@ def test_the_books_and_the_archive_agree_with_the_callers(deployment, seed):
         return status.get("open_offers") == status.get("stream_events") == 0 and status
 
     status, rows = eventually(finished), deployment.archived(seed)
-    print(f"{len(crowd.shown)} sessions, {len(crowd.sales)} sales, PPP {status['ppp']}")
+    print(f"{len(crowd.shown)} sessions, PPP {status['ppp']}, {dict(crowd.counts)}")
     assert (status["quantity"], round(status["revenue"], 2)) == crowd.totals()
-    assert status["ppp"] >= FLOOR and status["escrow"] == 0
+    crowd.check_the_floor(status)
+    assert status["escrow"] == 0
     sales = {
         name: (quantity, round(float(revenue), 2))
         for name, (quantity, revenue) in crowd.sales.items()

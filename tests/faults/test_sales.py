@@ -8,11 +8,9 @@ import pytest
 
 from tests.faults.support import Server, archived, command, eventually, train
 
-NEW_LEDGER = pytest.mark.xfail(reason="awaits the new ledger")
 PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
 
 
-@NEW_LEDGER
 def test_a_purchase_after_a_decline_is_booked(server):
     server.sell("s", "off40", 0)
     assert [server.outcome("s", 5_000).json().get("status") for _ in range(2)] == ["booked", "repeated"]
@@ -26,7 +24,6 @@ def test_a_purchase_after_a_decline_is_booked(server):
     )
 
 
-@NEW_LEDGER
 def test_an_earlier_offer_stays_payable_after_a_lower_max_quantity(server, tmp_path):
     server.offer("s", "off40")
     server.publish(train(tmp_path / "lower", pricing={"max_quantity": 100}))

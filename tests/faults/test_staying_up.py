@@ -14,7 +14,6 @@ import pytest
 
 from tests.faults.support import Server, attempt, command, eventually, free_port, train
 
-NEW_LEDGER = pytest.mark.xfail(reason="awaits the new ledger")
 TIMED = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z "
 
 
@@ -72,7 +71,6 @@ def test_every_line_of_the_log_has_its_time(lone):
     assert lines and all(re.match(TIMED, line) for line in lines), lines
 
 
-@NEW_LEDGER
 def test_the_log_tells_of_a_publish_a_rollout_change_and_books_that_were_reset(server, brief_model):
     def logged(pattern, since):
         return eventually(lambda: re.search(f"{TIMED}.*{pattern}", server.log()[since:], re.IGNORECASE), 2)
@@ -86,9 +84,8 @@ def test_the_log_tells_of_a_publish_a_rollout_change_and_books_that_were_reset(s
     logged("books", since)
 
 
-@NEW_LEDGER
 def test_a_model_that_was_rolled_back_stays_so_after_a_restart(model, tmp_path):
-    rejected = train(tmp_path / "rejected", log={"member": "member_id"})
+    rejected = train(tmp_path / "rejected", log={"offer": "shown", "quantity": "sold"})
     with Server(model, "--data-dir", tmp_path) as server:
         first = server.status()["model"]
         command("publish", rejected, "--data-dir", tmp_path)
@@ -97,7 +94,6 @@ def test_a_model_that_was_rolled_back_stays_so_after_a_restart(model, tmp_path):
         assert server.status()["model"] == first
 
 
-@NEW_LEDGER
 def test_rollback_after_redis_returns_empty_says_why_it_cannot(server, tmp_path):
     server.publish(train(tmp_path / "next", constraints={"min_share": 0.05}))
     server.redis.client.flushall()

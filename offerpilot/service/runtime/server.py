@@ -59,7 +59,8 @@ def run(
         writers: list[Child] = []
         url = stack.enter_context(redis_at(redis, data_dir, writers=writers))
         deployment = join(url, model, alone=not redis, start_at=start_at)
-        log.info("%s", deployment)
+        for line in str(deployment).splitlines():
+            log.info("%s", line)
         if deployment.settings.models[-1] != model.version:
             log.warning("Model %s is not the published one; see `offerpilot publish`", model.version)
         if data_dir:
