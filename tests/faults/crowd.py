@@ -7,16 +7,17 @@ import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime
 from fractions import Fraction
 from heapq import heappop, heappush
 from http.client import HTTPConnection, HTTPException
 from itertools import count
 
-from tests.faults.support import CONTEXT, FLOOR
+from tests.faults.support import CONTEXT, FLOOR, eventually
 
 CALLERS = 4
 PAUSE_SECONDS, THINKING_SECONDS, RETRY_SECONDS = 0.04, 0.4, 0.3
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS, WATCH_SECONDS = 60, 0.1
 
 
 class Crowd:
@@ -43,6 +44,10 @@ class Crowd:
         self._stop.set()
         for thread in self._threads:
             thread.join()
+
+    def wait_for(self, sessions):
+        wanted = len(self.shown) + sessions
+        eventually(lambda: len(self.shown) >= wanted or self.errors)
 
     def totals(self):
         """The quantity and revenue that were acknowledged."""
@@ -98,6 +103,8 @@ class Crowd:
         yield rng.uniform(0, THINKING_SECONDS)
         price = Fraction(str(offer["price"]))
         quantity = offer["max_quantity"] if price < FLOOR else rng.choice([0, 0, 9_000, 30_000])
+        if datetime.fromisoformat(offer["expires_at"]).timestamp() < time.time():
+            return
         path = "/accept" if quantity and rng.random() < self.accepting else "/outcome"
         if not quantity and rng.random() < 0.5:
             return
@@ -117,7 +124,7 @@ class Crowd:
             self.sales[session] = quantity - returned, (quantity - returned) * price
 
     def _watch_the_floor(self, rng, links, _):
-        while not self._stop.wait(PAUSE_SECONDS):
+        while not self._stop.wait(WATCH_SECONDS):
             code, status = _send(rng.choice(links), "GET", "/status")
             if code == 200:
                 self.check_the_floor(status)

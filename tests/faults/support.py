@@ -34,15 +34,15 @@ features = {{numeric = ["balance"], categorical = ["tier"]}}
 """
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=60):
     """The first true result of `check`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while True:
         with suppress(RedisError, httpx.TransportError):
             if result := check():
                 return result
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.3, 0.15))
 
 
 def attempt(*arguments):

@@ -150,12 +150,12 @@ def test_the_books_and_the_archive_agree_with_the_callers(deployment, seed):
     deployment.reset(rng, confirming)
     faults = rng.choices(list(FAULTS), FAULTS.values(), k=FAULTS_A_SEED) if seed else list(FAULTS)
     with Crowd(deployment.ports, seed, 1 if confirming else 0.3, refunding_all=seed % 4 == 2) as crowd:
-        time.sleep(0.7)
+        crowd.wait_for(40)
         for fault in faults:
             seconds = rng.choices(SECONDS, (3, 3, 3, 1))[0]
             print(f"{time.time():.2f} {fault} {seconds}")
             getattr(deployment, fault)(seconds)
-            time.sleep(rng.choice([0, 0.3, 0.6]))
+            crowd.wait_for(rng.choice([0, 20, 40]))
     assert not crowd.errors
     deployment.settle()
 
