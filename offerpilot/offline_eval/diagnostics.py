@@ -11,6 +11,7 @@ from offerpilot.offline_eval.inference import Inference
 from offerpilot.offline_eval.intervals import ROUNDING, Sums, Z
 from offerpilot.offline_eval.sessions import MIN_STOCKS, count_stocks
 from offerpilot.offline_eval.statistics import Statistics
+from offerpilot.offline_eval.stock import MAX_UNEXPLAINED, unexplained_share
 from offerpilot.reports import Check
 from offerpilot.text import number
 
@@ -183,8 +184,6 @@ def log_warnings(holdout: Holdout) -> list[str]:
         return notes
     if period.stock_left is None:
         return [*notes, "the log does not say what was left of each stock, so none is taken to run out"]
-    from offerpilot.offline_eval.stock import MAX_UNEXPLAINED, unexplained_share
-
     if stocks < MIN_STOCKS:
         notes.append(
             f"with {stocks} stocks, the intervals speak for those stocks and not for others like them"

@@ -19,16 +19,14 @@ caps w only at the square root, and counts any weight that this takes away beyon
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from offerpilot.offline_eval.intervals import Sums
 from offerpilot.offline_eval.nuisance import Predictions
 from offerpilot.offline_eval.sessions import Sessions
-
-if TYPE_CHECKING:
-    from offerpilot.offline_eval.stock import Stocks
+from offerpilot.offline_eval.stock import Stocks
 
 ESTIMATORS = ("rejection_sampling", "doubly_robust", "model_conditional", "ips", "snips")
 ENVELOPE_QUANTILE, ENVELOPE_SAMPLE = 0.9, 4_000
@@ -85,12 +83,8 @@ class Estimators:
         return self._logged_units * self._price
 
     @cached_property
-    def _stocks(self) -> "Stocks | None":
-        if np.isinf(self.sessions.left).all():
-            return None
-        from offerpilot.offline_eval.stock import Stocks  # Other logs need not load its compiled code.
-
-        return Stocks(self.sessions, self.predictions)
+    def _stocks(self) -> Stocks | None:
+        return None if np.isinf(self.sessions.left).all() else Stocks(self.sessions, self.predictions)
 
     @cached_property
     def logged(self) -> Scores:

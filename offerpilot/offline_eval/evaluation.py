@@ -1,6 +1,7 @@
 """`evaluate`: what a policy would have earned on the latest part of a log."""
 
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from offerpilot.campaign import CampaignSource, load_campaign
 from offerpilot.logs import Log
-from offerpilot.offline_eval import diagnostics, policies
+from offerpilot.models.model import Model
+from offerpilot.offline_eval import diagnostics, policies, trained
 from offerpilot.offline_eval.bandit import BanditRun, predicted_revenue, run_bandit
 from offerpilot.offline_eval.estimators import ESTIMATORS
 from offerpilot.offline_eval.holdout import Holdout
@@ -17,10 +19,11 @@ from offerpilot.offline_eval.intervals import ROUNDING
 from offerpilot.offline_eval.options import as_holdout, as_seed
 from offerpilot.offline_eval.page import estimate_rows, evaluation_page, explanation
 from offerpilot.offline_eval.prices import logged_breaches, ppp_curves, ppp_estimate, unit_price
-from offerpilot.offline_eval.replay import real_lessons
+from offerpilot.offline_eval.replay import accepted_outcomes, simulate_outcomes
 from offerpilot.offline_eval.sessions import count_stocks
 from offerpilot.offline_eval.statistics import Statistics, collect
 from offerpilot.offline_eval.summary import BestFixed, Charts, ReplaySummary, Summary
+from offerpilot.offline_eval.threads import side_by_side
 from offerpilot.progress import progress
 from offerpilot.reports import Check, Page, Result
 from offerpilot.reports.result import plain
@@ -60,20 +63,30 @@ def evaluate(
     the campaign's features alone, and that `policy` was built without the evaluated sessions' outcomes.
     """
     campaign, share, seed = load_campaign(campaign), as_holdout(holdout), as_seed(seed)
-    if isinstance(policy, str):
+    model = None
+    if isinstance(policy, str) and policy.startswith(policies.MODEL):
+        model = trained.open_model(campaign, policy.removeprefix(policies.MODEL))
+    elif isinstance(policy, str):
         policies.check_name(campaign, policy)
     split = Holdout.open(campaign, log, share, rows=not isinstance(policy, str))
+    given = (model, trained.sessions_for(model, split, log)) if model else None
     with threadpool_limits(1):  # The matrices are small, and one thread always rounds alike.
-        return evaluate_holdout(split, policy, seed, scheduler)
+        return evaluate_holdout(split, policy, seed, scheduler, given)
 
 
 def evaluate_holdout(
-    holdout: Holdout, policy: policies.PolicySource, seed: int = 0, scheduler: str | None = None
+    holdout: Holdout,
+    policy: policies.PolicySource,
+    seed: int = 0,
+    scheduler: str | None = None,
+    given: tuple[Model, Log] | None = None,
 ) -> Evaluation:
-    """`evaluate`, on a split that several policies can share."""
+    """`evaluate`, on a split that policies can share. `given` is a trained model, with its own period."""
     campaign, period = holdout.campaign, holdout.period
     name = policy if isinstance(policy, str) else "custom"
-    runs = _bandit_runs(holdout, seed) if name == "bandit" else []
+    holdout.fit_models(train=name == "bandit")
+    bandit = (holdout.model, period) if name == "bandit" else given
+    runs = _bandit_runs(holdout, *bandit, seed) if bandit else []
     wished, real_only = [run.probabilities for run in runs] or (None, None)
     if name != "logged" and not runs:
         wished = policies.wishes(holdout, policy)
@@ -82,9 +95,10 @@ def evaluate_holdout(
         for given in (wished, real_only)
     )
     found = collect(holdout, decisions, real_only, seed, scheduler)
-    contradicted = holdout.nuisance.contradicted
-    inference = Inference(found.sums, holdout.scale, contradicted)
-    predicted = predicted_revenue(holdout.model, period) if runs and len(holdout.history) else None
+    unseen = [trained.unseen_check(given[0], holdout)] if given else []
+    inference = Inference(found.sums, holdout.scale, holdout.nuisance.contradicted, unseen)
+    cold = bool(bandit and bandit[0].trained_on == 0)
+    predicted = predicted_revenue(*bandit) if bandit and not cold else None
     measured, ppp = diagnostics.diagnose(holdout, found, inference, predicted), ppp_estimate(found, inference)
     floor = campaign.pricing.floor or found.sums["floor"].value or None
     checks = [*inference.checks, diagnostics.model_check(measured.model_check)]
@@ -93,6 +107,8 @@ def evaluate_holdout(
         text = f"This policy's PPP, {number(ppp.value)}, is under the floor of {number(floor)}."
         checks.append(Check("Floor", False, text))
     notes = [*diagnostics.log_warnings(holdout), *_policy_warnings(holdout, found, bool(runs))]
+    if cold:
+        notes.append("there is no history before the evaluated period, so the bandit starts cold")
     if wished is not None and (moved := _moved(wished, holdout.allowed)):
         notes.append(
             f"{moved:.1%} of the policy's choices were ineligible or under cost, and went to other offers"
@@ -130,7 +146,12 @@ def evaluate_holdout(
         replay=_replay_summary(holdout, found, *runs) if runs else None,
         diagnostics=measured,
         checks=checks,
-        warnings=[*(c.text for c in checks if c.passed is False), *notes, *diagnostics.warnings(measured)],
+        warnings=[
+            *(c.text for c in checks if c.passed is False),
+            *(c.text for c in unseen if c.passed is None),
+            *notes,
+            *diagnostics.warnings(measured),
+        ],
         probabilities=decisions,
         charts=Charts(
             found.sample,
@@ -140,14 +161,12 @@ def evaluate_holdout(
     )
 
 
-def _bandit_runs(holdout: Holdout, seed: int) -> list[BanditRun]:
+def _bandit_runs(holdout: Holdout, model: Model, log: Log, seed: int) -> list[BanditRun]:
     """The run that learns from every outcome, and the one that learns from real ones only."""
-    model, nuisance, period = holdout.model, holdout.nuisance, holdout.period
-    with progress("Replaying", len(period)) as bar:
-        propensity = np.empty(len(period))
-        for part in holdout.parts():
-            propensity[part.position] = nuisance.propensities(part)[0]
-        return run_bandit(model, holdout.campaign, period, seed, [None, real_lessons(propensity, seed)], bar)
+    with progress("Replaying", len(log)) as bar:
+        propensity = np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
+        run = partial(run_bandit, model, log, simulate_outcomes(model, log, seed), seed)
+        return side_by_side([partial(run, None, bar), partial(run, accepted_outcomes(propensity, seed))])
 
 
 def _replay_summary(holdout: Holdout, found: Statistics, run: BanditRun, real: BanditRun) -> ReplaySummary:
@@ -195,8 +214,6 @@ def _policy_warnings(holdout: Holdout, found: Statistics, bandit: bool) -> list[
         )
     if cut := found.counts["cut"]:
         notes.append(f"{cut:,} purchases are above their cap or stock; a policy is credited up to that")
-    if bandit and not len(holdout.history):
-        notes.append("there is no history before the evaluated period, so the bandit starts cold")
     if bandit and (
         above := np.count_nonzero(holdout.period.quantity > holdout.campaign.pricing.max_quantity)
     ):

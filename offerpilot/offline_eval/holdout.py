@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
@@ -17,6 +18,7 @@ from offerpilot.models.model import Model
 from offerpilot.offline_eval.intervals import large_purchase
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.sessions import Sessions, parts
+from offerpilot.offline_eval.threads import cores, side_by_side
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 
@@ -68,13 +70,21 @@ class Holdout:
 
     @cached_property
     def nuisance(self) -> NuisanceModels:
-        with progress("Fitting the evaluator's models"):
-            return NuisanceModels.fit(self.campaign, self.period)
+        return NuisanceModels.fit(self.campaign, self.period)
 
     @cached_property
     def model(self) -> Model:
-        with progress("Training the policy"):
-            return fit(self.campaign, self.history)
+        return fit(self.campaign, self.history)
+
+    def fit_models(self, train: bool) -> None:
+        """Fit the evaluator's models and, beside them if asked, the bandit's."""
+
+        def policy() -> None:
+            with threadpool_limits(max(cores() - 1, 1), "openmp"):
+                _ = self.model
+
+        with progress("Fitting models"):
+            side_by_side([*[policy] * train, lambda: self.nuisance])
 
     @property
     def measure(self) -> str:

@@ -1,6 +1,7 @@
 """From a policy's sums to its estimates, and to what they allow one to conclude."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,7 @@ class Inference:
     sums: dict[str, Sums]
     scale: Scale
     contradicted: bool = False  # whether the log's offers refute its stated propensities
+    policy_checks: Sequence[Check] = ()  # of the policy itself
 
     @cached_property
     def _weights_add_up(self) -> bool:
@@ -122,6 +124,7 @@ class Inference:
         )
         count = "Enough" if enough else "Too few"
         return [
+            *self.policy_checks,
             Check("Propensities", *fit),
             Check("Support", supported, support),
             Check("Sample size", enough, f"{count} logged sessions match the policy's decisions."),
@@ -131,7 +134,7 @@ class Inference:
     def obstacle(self) -> str | None:
         """The first failed check, as a clause."""
         for check in self.checks:
-            if not check.passed:
+            if check.passed is False:
                 return check.text[0].lower() + check.text[1:].split(":")[0].removesuffix(".")
         return None
 

@@ -214,7 +214,7 @@ def _replay(result: Summary) -> Rows:
             ["Windows", broken.windows],
             ["Under the floor, as the bandit expected them", broken.expected],
             ["Under the floor, as they turned out", broken.realised],
-            ["Sessions with the whole campaign under the floor", broken.campaign],
+            ["Sales that left the whole campaign under the floor", broken.campaign],
         ]
     return rows
 

@@ -19,7 +19,7 @@ TOLERANCE = 1e-4  # on a row's total, enough for probabilities that were written
 def check_name(campaign: Campaign, policy: str) -> None:
     if policy.startswith(ALWAYS):
         campaign.offer_index(policy.removeprefix(ALWAYS))
-    elif policy not in NAMED and not policy.startswith(MODEL):
+    elif policy not in NAMED:
         raise InputError(
             f"unknown policy {policy!r}{suggestion(policy, NAMED)}; "
             f"use {', '.join(NAMED)}, {ALWAYS}OFFER_ID or {MODEL}MODEL_DIR"

@@ -6,11 +6,8 @@ outcome, which is what lets the second pass weigh the frozen decisions without b
 stock that the log says was left.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from offerpilot.campaign.terms import Candidates
 from offerpilot.logs import Log
 from offerpilot.models.layer import STEP
 from offerpilot.models.model import BANDS, Model
@@ -25,7 +22,7 @@ CHUNK = 32 * STEP  # sessions whose design is held at once
 ACCEPTANCE_QUANTILE = 0.1
 
 
-def real_lessons(propensity: np.ndarray, seed: int) -> np.ndarray:
+def accepted_outcomes(propensity: np.ndarray, seed: int) -> np.ndarray:
     """Which sessions a policy may learn from, should it pick the logged offer.
 
     Matching and then passing this draw has a chance proportional to target over logging probability,
@@ -38,13 +35,12 @@ def real_lessons(propensity: np.ndarray, seed: int) -> np.ndarray:
 def replay(
     model: Model,
     log: Log,
+    outcomes: np.ndarray,
     seed: int,
-    masks: Sequence[np.ndarray | None] = (None,),
+    mask: np.ndarray | None = None,
     bar: Progress | None = None,
-) -> list[Playback]:
-    """One replay for each of `masks`: None learns from every outcome, a mask from real ones within it."""
-    rows, candidates = model.encoder.from_log(log), log.candidates(model.campaign)
-    outcomes = _outcomes(model, log, rows, candidates, seed)
+) -> Playback:
+    """The policy's models learn from every outcome or, with a `mask`, from the real ones within it."""
     # A window or a budget in hours needs the log's clock. Learning keeps its pace in sessions.
     time, pace = None, LEAST_SECONDS
     if log.time is not None and log.time[-1] > log.time[0]:
@@ -52,27 +48,25 @@ def replay(
     stocks = None
     if log.stock is not None and log.stock_left is not None and log.stock_to_come is not None:
         stocks = Stocks(log.stock.codes, log.stock_to_come, log.stock_left)
-    return [
-        play(
-            model,
-            rows,
-            candidates,
-            outcomes,
-            Traffic.delayed(len(log), DELAY, time),
-            segments=None if log.segment is None else log.segment.codes,
-            stocks=stocks,
-            teaches=None if mask is None else np.where(mask, log.offer, NO_OFFER),
-            probabilities=True,
-            seed=seed,
-            round_seconds=pace,
-            on_progress=bar.update if bar and not number else None,
-        )
-        for number, mask in enumerate(masks)
-    ]
+    return play(
+        model,
+        model.encoder.from_log(log),
+        log.candidates(model.campaign),
+        outcomes,
+        Traffic.delayed(len(log), DELAY, time),
+        segments=None if log.segment is None else log.segment.codes,
+        stocks=stocks,
+        teaches=None if mask is None else np.where(mask, log.offer, NO_OFFER),
+        probabilities=True,
+        seed=seed,
+        round_seconds=pace,
+        on_progress=bar.update if bar else None,
+    )
 
 
-def _outcomes(model: Model, log: Log, rows: np.ndarray, candidates: Candidates, seed: int) -> np.ndarray:
+def simulate_outcomes(model: Model, log: Log, seed: int) -> np.ndarray:
     """What each session buys under each offer: as logged, or drawn from a model of the sessions before it."""
+    rows, candidates = model.encoder.from_log(log), log.candidates(model.campaign)
     rng, world = np.random.default_rng([seed, 2]), model.posterior
     outcomes = np.empty(candidates.price.shape)
     accepted = log.quantity if log.unfilled is None else log.quantity + log.unfilled

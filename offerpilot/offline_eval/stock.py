@@ -16,9 +16,9 @@ or lower than its features say, by a log-normal factor that its earlier sessions
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.special import logsumexp, softmax
 
+from offerpilot.jit import compiled
 from offerpilot.offline_eval.nuisance import Predictions
 from offerpilot.offline_eval.sessions import Sessions
 
@@ -118,8 +118,16 @@ class Stocks:
         bins = (cover / COVER_STEP + COVER_BINS / 2).clip(0, COVER_BINS - 1).astype(np.intp)
         sells, stock_sells = self._reaction(bins, units, usual * live)
         asks, stock_asks = self._reaction(bins, margin / (usual_price + TINY), units)
-        by_factor = _bid_prices(
+        by_factor, most = (
+            np.zeros((len(self.factors), len(units))),
+            np.maximum.reduceat(self.left, self.starts),
+        )
+        _fill_bids(
+            by_factor,
+            np.empty((MAX_LEVELS + 3, len(self.factors))),
+            np.log(np.arange(1, MAX_LEVELS + 3)),
             self.ends,
+            most,
             self.left,
             usual * self.pace[self.stock],
             usual_price * stock_asks[self.stock],
@@ -163,9 +171,13 @@ def unexplained_share(sessions: Sessions) -> float:
     return float(1 - sessions.log.quantity[rows[:-1]][same].sum() / gone) if gone > 0 else 0.0
 
 
-@njit(cache=True, nogil=True)
-def _bid_prices(
+@compiled
+def _fill_bids(
+    bids: np.ndarray,
+    value: np.ndarray,
+    log_levels: np.ndarray,
     ends: np.ndarray,
+    most: np.ndarray,
     left: np.ndarray,
     demand: np.ndarray,
     margin: np.ndarray,
@@ -176,14 +188,18 @@ def _bid_prices(
     asks: np.ndarray,
     factors: np.ndarray,
     least_lot: float,
-) -> np.ndarray:
-    """[factors, sessions]: policy evaluation backwards through each stock's sessions, counted in lots."""
-    bids, start = np.zeros((len(factors), len(left))), 0
-    for stock, end in enumerate(ends):
-        lot = max(least_lot, left[start:end].max() / MAX_LEVELS)
-        levels = int(np.ceil(left[start:end].max() / lot)) + 1
-        value = np.zeros((levels + 1, len(factors)))  # by lots left, in money per unit of a lot
-        log_left, wanted, mean_margin = np.log(np.arange(1, levels + 1) * lot), 0.0, margin[start:end].mean()
+) -> None:
+    """Policy evaluation backwards through each stock's sessions, for each factor on demand.
+
+    `bids` is [factors, sessions]. `value` is working space: V by lots left, in money per unit of a lot.
+    """
+    start = 0
+    for stock in range(len(ends)):
+        end, lot = ends[stock], max(least_lot, most[stock] / MAX_LEVELS)
+        levels, wanted, mean_margin = int(np.ceil(most[stock] / lot)) + 1, 0.0, 0.0
+        value[: levels + 1] = 0.0
+        for row in range(start, end):
+            mean_margin += margin[row] / (end - start)
         for row in range(end + tail_steps[stock] - 1, start - 1, -1):
             if row >= end:
                 units, price = tail[stock] / tail_steps[stock], mean_margin
@@ -193,9 +209,9 @@ def _bid_prices(
                 for k in range(len(factors) if left[row] > 0 else 0):
                     bids[k, row] = (1 - above) * (value[low, k] - value[low - 1, k])
                     bids[k, row] += above * (value[low + 1, k] - value[low, k])
-            log_wanted = np.log(wanted + least_lot / 2)
+            log_wanted = np.log((wanted + least_lot / 2) / lot)
             for level in range(levels, 0, -1):
-                cover = (log_left[level - 1] - log_wanted) / COVER_STEP + COVER_BINS / 2
+                cover = (log_levels[level - 1] - log_wanted) / COVER_STEP + COVER_BINS / 2
                 at = int(min(max(cover, 0), COVER_BINS - 1))
                 chance = units * stock_sells[stock] * sells[at] / lot
                 for k in range(len(factors)):
@@ -203,4 +219,3 @@ def _bid_prices(
                     value[level, k] += min(chance * factors[k], 1.0) * gain
             wanted += units
         start = end
-    return bids

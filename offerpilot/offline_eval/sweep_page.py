@@ -118,7 +118,7 @@ def _floor_check(current: Setting) -> Check:
         f"limit of {current.window_risk:.1%}."
     )
     if current.violations.campaign:
-        text += f" The whole campaign was under it after {current.violations.campaign:,} sessions."
+        text += f" The whole campaign was under it after {current.violations.campaign:,} sales."
     return Check("Floor", current.within_limits, text)
 
 
@@ -146,7 +146,7 @@ def _breaches(result: SweepSummary, has_floor: bool) -> Rows:
     rows: Rows = [["Setting", "PPP", *floor, "short of a share"]]
     for s in result.settings:
         broken = s.violations
-        campaign = f"{broken.campaign:,} sessions" if broken.campaign else "never"
+        campaign = f"{broken.campaign:,} sales" if broken.campaign else "never"
         floor = [f"{s.breached:.1%}", f"{s.window_risk:.1%}", campaign, "kept" if s.within_limits else "OVER"]
         rows.append([s.setting, s.ppp, *floor * has_floor, f"{broken.share / (broken.windows or 1):.1%}"])
     return rows

@@ -9,7 +9,7 @@ from offerpilot.offline_eval.options import as_list, as_number, as_seed
 
 KNOBS = ("floor", "floor_share", "floor_window", "window", "min_share", "window_risk")
 CURRENT = "as written"
-MAX_SETTINGS = 1_000
+MAX_SETTINGS, MAX_SEEDS = 1_000, 100
 USUAL_RISKS = (0.005, 0.02, 0.1, 1.0)
 FLOOR_STEPS = 12  # a usual floor moves by this part of the range of prices
 
@@ -31,8 +31,12 @@ def plan(campaign: Campaign, vary: Mapping[str, Any] | None) -> Plan:
         raise InputError(f"cannot vary {knob!r}{suggestion(knob, known)}; choose from {', '.join(known)}")
     seeds = given.pop("seed", [])
     tried = given or _usual(campaign)
-    if (count := max(sum(map(len, tried.values())), len(seeds))) > MAX_SETTINGS:
-        raise InputError(f"{count:,} values is more than the limit of {MAX_SETTINGS:,}")
+    for kind, count, limit in (
+        ("settings", sum(map(len, tried.values())), MAX_SETTINGS),
+        ("seeds", len(seeds), MAX_SEEDS),
+    ):
+        if count > limit:
+            raise InputError(f"{count:,} {kind} is more than the limit of {limit:,}")
     settings, skipped, seen = {CURRENT: campaign}, {}, {campaign.model_dump_json()}
     for knob, value in ((knob, _value(knob, value)) for knob, values in tried.items() for value in values):
         label = f"{knob} {value}" if isinstance(value, str) else f"{knob} {value:.10g}"

@@ -1,8 +1,8 @@
 """`sweep`: replay the bandit under other constraints, and say which setting to choose."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -22,10 +22,12 @@ from offerpilot.offline_eval.inference import Inference
 from offerpilot.offline_eval.intervals import ALPHA, Estimate, Sums, merged
 from offerpilot.offline_eval.options import as_holdout
 from offerpilot.offline_eval.policies import restricted
+from offerpilot.offline_eval.replay import simulate_outcomes
 from offerpilot.offline_eval.sessions import count_stocks
 from offerpilot.offline_eval.sweep_page import sweep_page
 from offerpilot.offline_eval.sweep_settings import CURRENT, plan
 from offerpilot.offline_eval.sweep_summary import Setting, SweepSummary
+from offerpilot.offline_eval.threads import side_by_side
 from offerpilot.offline_eval.violations import Violations
 from offerpilot.parallel import cluster, map_tasks
 from offerpilot.progress import progress
@@ -36,6 +38,8 @@ from offerpilot.tables import Source
 # A short replay's luck matters more, so each setting gets seeds until it has this many sessions.
 SEEDED_SESSIONS, MAX_SEEDS = 15_000, 5
 CURRENT_SEEDS = 3  # at least, to measure that luck
+
+Task = tuple[Campaign, list[int]]  # a setting and its seeds
 
 
 class Sweep(SweepSummary, Result):
@@ -80,13 +84,16 @@ def sweep(
     spare = range(max(seeds) + 1, max(seeds) + 1 + CURRENT_SEEDS - len(seeds))
     tasks = [(campaign, [*seeds, *spare]), *((other, seeds) for other in list(settings.values())[1:])]
     with threadpool_limits(1), cluster(scheduler) as address:
+        split.fit_models(train=True)
         model, nuisance = split.model, split.nuisance
         with progress("Examining the log"):
             parts = [Estimators(part, nuisance.predict(part), len(period)) for part in split.parts()]
-        bench = _Bench(model, period, split.allowed, parts)
+            every = tasks[0][1]
+            outcomes = side_by_side([partial(simulate_outcomes, model, period, seed) for seed in every])
+        bench = _Bench(model, period, dict(zip(every, outcomes, strict=True)), split.allowed, parts)
         with progress("Replaying the current setting"):
             current, scores = bench.replay(tasks[0])
-        others = map_tasks(partial(_compare, bench, scores), tasks[1:], address, "Settings")
+        others = _each(partial(_compare, bench, scores), tasks[1:], address)
     replays = [current, *others]
     spread = _seed_spread(replays)
     found = [
@@ -132,15 +139,16 @@ class _Bench:
 
     model: Model
     period: Log
+    outcomes: dict[int, np.ndarray]  # by seed, so that every setting meets the same simulated customers
     allowed: np.ndarray | None
     parts: list[Estimators]
 
-    def replay(
-        self, task: tuple[Campaign, list[int]], against: list[Scores] | None = None
-    ) -> tuple[_Replays, list[Scores]]:
+    def replay(self, task: Task, against: list[Scores] | None = None) -> tuple[_Replays, list[Scores]]:
         """The seeds are pooled into one policy, which is compared with `against` or else with itself."""
         campaign, seeds = task
-        runs = [run_bandit(self.model, campaign, self.period, seed, [None])[0] for seed in seeds]
+        model = replace(self.model, campaign=campaign)
+        jobs = [partial(run_bandit, model, self.period, self.outcomes[seed], seed) for seed in seeds]
+        runs = [job() for job in jobs] if against else side_by_side(jobs)  # Other settings run side by side.
         decisions = [restricted(campaign, run.probabilities, self.allowed) for run in runs]
         pooled = sum(decisions[1:], decisions[0]) / len(seeds)
         scores = [part.score(pooled[part.sessions.position]) for part in self.parts]
@@ -164,8 +172,21 @@ class _Bench:
         ), scores
 
 
-def _compare(bench: _Bench, current: list[Scores], task: tuple[Campaign, list[int]]) -> _Replays:
+def _compare(bench: _Bench, current: list[Scores], task: Task) -> _Replays:
     return bench.replay(task, current)[0]
+
+
+def _each(work: Callable[[Task], _Replays], tasks: list[Task], scheduler: str | None) -> list[_Replays]:
+    if scheduler:
+        return map_tasks(work, tasks, scheduler, "Settings")
+    with progress("Settings", len(tasks)) as bar:
+
+        def counted(task: Task) -> _Replays:
+            replays = work(task)
+            bar.update()
+            return replays
+
+        return side_by_side([partial(counted, task) for task in tasks])
 
 
 def _seed_spread(replays: list[_Replays]) -> float:

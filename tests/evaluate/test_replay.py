@@ -5,7 +5,7 @@ import pytest
 
 from offerpilot import evaluate, sample_log
 from offerpilot.offline_eval.holdout import Holdout
-from offerpilot.offline_eval.replay import DELAY, real_lessons, replay
+from offerpilot.offline_eval.replay import DELAY, accepted_outcomes, replay, simulate_outcomes
 from offerpilot.simulation.worlds import WORLDS
 from tests.evaluate.logs import SKEWED, plain_campaign, plain_log
 
@@ -15,16 +15,20 @@ def holdout(points):
     return Holdout.open(*points, 0.5)
 
 
+def run(holdout, period, mask=None):
+    return replay(holdout.model, period, simulate_outcomes(holdout.model, period, 0), 0, mask)
+
+
 def test_no_decision_depends_on_its_own_outcome_or_a_later_one(holdout):
     cut, period = 640, holdout.period
     other = replace(period, quantity=np.where(np.arange(len(period)) < cut, period.quantity, 60_000))
-    [first], [second] = replay(holdout.model, period, 0), replay(holdout.model, other, 0)
+    first, second = run(holdout, period), run(holdout, other)
     assert np.array_equal(first.probabilities[: cut + DELAY], second.probabilities[: cut + DELAY])
     assert not np.array_equal(first.probabilities, second.probabilities)
 
 
 def test_outcomes_are_real_where_the_offer_matches(holdout):
-    [played] = replay(holdout.model, holdout.period, 0)
+    played = run(holdout, holdout.period)
     matched = played.run.offer == holdout.period.offer
     assert np.array_equal(played.run.sold[matched], holdout.period.quantity[matched])
     assert not np.array_equal(played.run.sold[~matched], holdout.period.quantity[~matched])
@@ -32,19 +36,17 @@ def test_outcomes_are_real_where_the_offer_matches(holdout):
 
 def test_the_second_replay_learns_only_from_real_outcomes(holdout):
     period, nothing = holdout.period, np.zeros(len(holdout.period), bool)
+    declines = replace(period, quantity=0 * period.quantity)
     taught, untaught = (
-        played.served["conversion"][-300:].mean()
-        for played in replay(
-            holdout.model, replace(period, quantity=0 * period.quantity), 0, [~nothing, nothing]
-        )
+        run(holdout, declines, mask).served["conversion"][-300:].mean() for mask in (~nothing, nothing)
     )
     assert taught < untaught / 2
 
 
-def test_real_lessons_undo_the_skew_of_the_log():
+def test_accepted_outcomes_undo_the_skew_of_the_log():
     propensity = np.repeat([0.2, 0.8], [20_000, 80_000])
-    lessons = real_lessons(propensity, 0)
-    assert lessons[:20_000].sum() == pytest.approx(lessons[20_000:].sum(), rel=0.03)
+    accepted = accepted_outcomes(propensity, 0)
+    assert accepted[:20_000].sum() == pytest.approx(accepted[20_000:].sum(), rel=0.03)
 
 
 def test_the_bandit_keeps_the_floor_that_the_log_broke(bandit):

@@ -72,7 +72,8 @@ def test_values_may_be_written_as_their_flags_are():
         ("floor", "by name"),
         ({"window": [2.5]}, "window"),
         ({"seed": [0.5]}, "whole number"),
-        ({"seed": range(2_000)}, "limit of 1,000"),
+        ({"seed": range(200)}, "limit of 100"),
+        ({"window": range(1, 2_000)}, "limit of 1,000"),
     ],
 )
 def test_impossible_settings_are_refused(points, vary, cause):
