@@ -13,13 +13,17 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from offerpilot.offline_eval.evidence import PART_ROWS, Evidence
-from offerpilot.offline_eval.study import Study
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import EXAMPLE, command, markdown, timed
-from offerpilot.offline_eval.estimators import ESTIMATORS, Reading, Terms, accept, large_purchase, merged
-from offerpilot.offline_eval.replay import replay
+from offerpilot.logs import read_log
+from offerpilot.offline_eval.estimators import ESTIMATORS, Estimators, accept
+from offerpilot.offline_eval.holdout import Holdout, Scale
+from offerpilot.offline_eval.inference import Inference
+from offerpilot.offline_eval.intervals import large_purchase, merged
+from offerpilot.offline_eval.nuisance import Predictions
+from offerpilot.offline_eval.replay import replay, simulate_outcomes
+from offerpilot.offline_eval.sessions import parts
 from offerpilot.simulation.worlds import WORLDS
 from offerpilot.tables import write_table
 
@@ -30,32 +34,32 @@ def seconds(function, repeats=5):
     return timed(function, repeats, budget=60)[0]
 
 
+def prices(campaign):
+    return campaign.price_list.default.price[0] / campaign.scale
+
+
 def estimates(rows=1_000_000):
     from obp import ope
 
     table, population = WORLD.logged(0, np.zeros(rows))
-    prices, rng = np.array(WORLD.campaign.prices), np.random.default_rng(0)
-    offer = np.searchsorted(WORLD.campaign.offer_ids, table["offer_id"])
-    revenue, propensity, rewards = (
-        table["quantity"] * prices[offer],
-        table["propensity"],
-        population.units * prices,
-    )
-    target = rng.dirichlet(np.ones(len(prices)), rows)
+    campaign, rng = WORLD.campaign, np.random.default_rng(0)
+    log = read_log(campaign, table)
+    offer, revenue, propensity = log.offer, log.revenue, table["propensity"]
+    rewards, target = population.units * prices(campaign), rng.dirichlet(np.ones(len(campaign.offers)), rows)
 
     def ours():
         sums = []
-        for start in range(0, rows, PART_ROWS):
-            part = slice(start, start + PART_ROWS)
-            unsupported = np.zeros(rewards[part].shape, bool)
-            seen = Evidence(
-                offer[part], revenue[part], propensity[part], rewards[part], np.zeros(0), unsupported
+        for sessions in parts(campaign, log):
+            part = slice(sessions.position[0], sessions.position[-1] + 1)
+            unsupported = np.zeros(target[part].shape, bool)
+            given = Predictions(
+                population.conversion[part], population.units[part], propensity[part], unsupported
             )
-            terms = Terms(seen, rows)
-            policy = terms.target(target[part])
-            sums.append(terms.robust(policy) | terms.weighted(policy, accept(policy.weight, rng)))
-        reading = Reading(merged(sums), large_purchase(revenue, 0))
-        return [reading.value(name) for name in ESTIMATORS]
+            estimators = Estimators(sessions, given, rows)
+            policy = estimators.score(target[part])
+            sums.append(estimators.robust(policy) | estimators.weighted(policy, accept(policy.weight, rng)))
+        inference = Inference(merged(sums), Scale(large_purchase(revenue, 0), 0, revenue.max()))
+        return [inference.value(name) for name in ESTIMATORS]
 
     def theirs():
         inputs = {"reward": revenue, "action": offer, "pscore": propensity, "action_dist": target[:, :, None]}
@@ -77,23 +81,24 @@ def replays(sessions=20_000):
     for name in ("varied", "eight"):
         world = WORLDS[name]
         table, population = world.logged(0, np.zeros(7_000 + sessions))
-        study = Study.open(world.campaign, table, sessions / len(population))
-        model, worth = study.model, population.quantities[-sessions:] * world.campaign.prices
-        mine = sessions / seconds(lambda: replay(model, study.period, 0))  # noqa: B023
-        peer = sessions / seconds(vowpal_wabbit_loop(study, worth))
+        holdout = Holdout.open(world.campaign, table, sessions / len(population))
+        log = holdout.period
+        model, worth = holdout.model, population.quantities[-sessions:] * prices(world.campaign)
+        mine = sessions / seconds(lambda: replay(model, log, simulate_outcomes(model, log, 0), 0))  # noqa: B023
+        peer = sessions / seconds(vowpal_wabbit_loop(holdout, worth))
         label = f"Adaptive replay, {worth.shape[1]} offers"
         yield label, f"{mine:,.0f} sessions/s", f"Vowpal Wabbit: {peer:,.0f}", f"{mine / peer:.1f}x"
 
 
-def vowpal_wabbit_loop(study, worth):
+def vowpal_wabbit_loop(holdout, worth):
     import vowpalwabbit
 
-    names, costs = study.campaign.features.numeric, (-worth / worth.max()).tolist()
+    names, costs = holdout.campaign.features.numeric, (-worth / worth.max()).tolist()
     shared = [
         "shared |User " + " ".join(f"{name}:{value:.4f}" for name, value in zip(names, row, strict=True))
-        for row in study.period.numeric
+        for row in holdout.period.numeric
     ]
-    actions = [f"|Action {offer}" for offer in study.campaign.offer_ids]
+    actions = [f"|Action {offer}" for offer in holdout.campaign.offer_ids]
     luck = np.random.default_rng(0).random(len(shared)).tolist()
 
     def loop():
@@ -132,7 +137,7 @@ def memory(files=20, rows=500_000):
 
 
 if __name__ == "__main__":
-    parts = {"estimates": estimates, "replay": replays, "memory": memory}
+    jobs = {"estimates": estimates, "replay": replays, "memory": memory}
     with threadpool_limits(1):
-        rows = (row for part in sys.argv[1:] or parts for row in parts[part]())
+        rows = (row for part in sys.argv[1:] or jobs for row in jobs[part]())
         markdown(["Job", "offerpilot", "Peer", "Ratio"], rows)

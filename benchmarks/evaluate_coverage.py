@@ -12,6 +12,7 @@ import argparse
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.evaluate import prices
 from benchmarks.measure import markdown
 from offerpilot.offline_eval.evaluation import evaluate_holdout
 from offerpilot.offline_eval.holdout import Holdout
@@ -30,7 +31,7 @@ COLUMNS = (
     "lift overstated",
     "false `better`",
     "RMSE, ours",
-    "RMSE, article",
+    "RMSE, history model",
     "RMSE, obp",
 )
 
@@ -40,7 +41,7 @@ def trial(name, seed, policies=("bandit", "uniform", "always:off45", "old")):
     world = WORLDS[name]
     table, population = world.logged(seed, np.concatenate([np.full(PAST, HISTORY), np.arange(LIVE) / LIVE]))
     holdout = Holdout.open(world.campaign, table, LIVE / (PAST + LIVE))
-    worth = population.units[PAST:] * world.campaign.prices
+    worth = population.units[PAST:] * prices(world.campaign)
     old = world.logging(population.contexts)
     found = {}
     for policy in policies:
@@ -50,11 +51,11 @@ def trial(name, seed, policies=("bandit", "uniform", "always:off45", "old")):
     return holdout, found
 
 
-def article_rewards(holdout):
-    """The article's model-conditional estimate trusts a model of the history."""
+def history_rewards(holdout):
+    """What an evaluator would expect of each offer if it trusted a model of the history."""
     model = holdout.model
     conversion, size = model.predict(model.design(model.encoder.from_log(holdout.period)))
-    return conversion * size * holdout.campaign.prices
+    return conversion * size * prices(holdout.campaign)
 
 
 def obp_estimator(holdout):
@@ -82,11 +83,11 @@ def measure(task):
     """[policies, measures] for one log."""
     with threadpool_limits(1):
         holdout, found = trial(*task)
-        article, obp = article_rewards(holdout), obp_estimator(holdout)
+        history, obp = history_rewards(holdout), obp_estimator(holdout)
     rows = {}
     for policy, (result, truth, lift) in found.items():
         sampled, robust = result.estimates["rejection_sampling"], result.estimates["doubly_robust"]
-        values = [robust.value, (result.probabilities * article).sum(1).mean(), *obp(result.probabilities)]
+        values = [robust.value, (result.probabilities * history).sum(1).mean(), *obp(result.probabilities)]
         rows[policy] = [
             lift,
             sampled.low <= truth <= sampled.high,
@@ -102,8 +103,8 @@ def measure(task):
 def summaries(trials):
     for world, logs in trials.items():
         for policy in logs[0]:
-            lift, *shares, ours, article, ridge, trees = np.mean([log[policy] for log in logs], axis=0)
-            errors = [f"{error**0.5:.2f}" for error in (ours, article, min(ridge, trees))]
+            lift, *shares, ours, history, ridge, trees = np.mean([log[policy] for log in logs], axis=0)
+            errors = [f"{error**0.5:.2f}" for error in (ours, history, min(ridge, trees))]
             yield [world, policy, f"{lift:.2f}", *(f"{share:.1%}" for share in shares), *errors]
 
 

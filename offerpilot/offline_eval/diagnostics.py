@@ -24,7 +24,7 @@ MODEL_TOLERANCE = 0.01
 
 @dataclass(frozen=True)
 class Stretch:
-    """What the log earned over part of its length. A stock's sessions count as one observation."""
+    """What the log earned over part of its length, while in stock. A stock counts as one observation."""
 
     sessions: int
     revenue: float
@@ -34,13 +34,13 @@ class Stretch:
 
     @classmethod
     def of(cls, log: Log) -> "Stretch":
-        cluster = None
+        rows = slice(None) if log.stock_left is None else log.stock_left != 0
+        revenue, cluster = log.revenue[rows], None
         if log.stock is not None and count_stocks(log) >= MIN_STOCKS:
-            cluster = np.where(
-                log.stock.codes < 0, len(log.stock.levels) + np.arange(len(log)), log.stock.codes
-            )
-        revenue, bought = (Sums.mean(x, cluster) for x in (log.revenue, (log.revenue > 0).astype(float)))
-        return cls(len(log), revenue.value, revenue.se, bought.value, bought.se)
+            alone = len(log.stock.levels) + np.arange(len(log))
+            cluster = np.where(log.stock.codes < 0, alone, log.stock.codes)[rows]
+        spent, bought = (Sums.mean(x, cluster) for x in (revenue, (revenue > 0).astype(float)))
+        return cls(len(revenue), spent.value, spent.se, bought.value, bought.se)
 
     def differs(self, other: "Stretch") -> bool:
         """By normal tests, each made only where there are purchases enough for it."""
@@ -125,7 +125,7 @@ def diagnose(holdout: Holdout, found: Statistics, policy: Inference, predicted: 
             abs(modelled - real.value) <= tolerance if counts["baseline"] else None,
             predicted,
         ),
-        drift={name: Stretch.of(log) for name, log in stretches.items() if len(log)},
+        drift={name: part for name, log in stretches.items() if (part := Stretch.of(log)).sessions},
     )
 
 
@@ -168,7 +168,7 @@ def warnings(found: Diagnostics) -> list[str]:
         ("history", "evaluated", "between the history and the evaluated period"),
         ("first_half", "second_half", "between the halves of the evaluated period"),
     ):
-        if before in drift and (was := drift[before]).differs(now := drift[after]):
+        if before in drift and after in drift and (was := drift[before]).differs(now := drift[after]):
             notes.append(
                 f"demand drifts {place}: revenue per session goes from {number(was.revenue)} to "
                 f"{number(now.revenue)}, conversion from {was.conversion:.1%} to {now.conversion:.1%}"

@@ -243,7 +243,14 @@ def _about_drift(result: Summary) -> str:
 
 
 def _drift(result: Summary) -> Rows:
-    rows: Rows = [["Part of the log", "sessions", "revenue per session", "conversion"]]
+    rows: Rows = [
+        [
+            "Part of the log",
+            "sessions in stock" if result.stocks else "sessions",
+            "revenue per session",
+            "conversion",
+        ]
+    ]
     return rows + [
         [name.replace("_", " ").capitalize(), part.sessions, part.revenue, f"{part.conversion:.1%}"]
         for name, part in result.diagnostics.drift.items()
