@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import PurePath
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from offerpilot.models.model import Model
 from offerpilot.offline_eval.intervals import large_purchase
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.sessions import Sessions, parts
-from offerpilot.offline_eval.threads import cores, side_by_side
+from offerpilot.offline_eval.threads import side_by_side
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 
@@ -78,13 +78,13 @@ class Holdout:
 
     def fit_models(self, train: bool) -> None:
         """Fit the evaluator's models and, beside them if asked, the bandit's."""
-
-        def policy() -> None:
-            with threadpool_limits(max(cores() - 1, 1), "openmp"):
-                _ = self.model
-
         with progress("Fitting models"):
-            side_by_side([*[policy] * train, lambda: self.nuisance])
+            side_by_side([partial(self._fit, name) for name in ["model"] * train + ["nuisance"]])
+
+    def _fit(self, name: str) -> None:
+        # OpenMP's limit belongs to each thread, and LightGBM is only safe side by side if all agree on it.
+        with threadpool_limits(1, "openmp"):
+            getattr(self, name)
 
     @property
     def measure(self) -> str:

@@ -80,13 +80,14 @@ def evaluation_page(result: Summary) -> Page:
             result.logged_no_offer_share,
             result.no_offer_share,
         )
+    under_floor = any(check.name == "Floor" for check in result.checks)
     failed = {check.text for check in result.checks}
     about = about_log(
         result.campaign, result.log, result.sessions, result.history_sessions, result.stocks, result.measure
     )
     return Page(
         f"Evaluation of {result.policy} on {result.campaign}",
-        f"Verdict: {result.verdict}. {result.explanation}",
+        f"Verdict: {result.verdict}. {result.explanation}" + " It also breaks the floor." * under_floor,
         f"{_about_difference(result)}\n\n{_about_fixed(result)} {_about_floor(result)}",
         about
         | {

@@ -9,6 +9,7 @@ from offerpilot.offline_eval.intervals import Estimate
 from offerpilot.offline_eval.statistics import Sample, Statistics
 
 CURVE_POINTS = 600
+SMOOTH_WINDOWS = 10  # in the period, where no floor sets their length
 
 
 def unit_price(revenue: np.ndarray, quantity: np.ndarray) -> float | None:
@@ -65,10 +66,14 @@ def ppp_curves(
     period, shares = holdout.period, holdout.campaign.pricing.floor_share
     listed = np.concatenate([part.list_price for part in holdout.runs()]) if shares else 1
 
+    window = (
+        _floor_window(holdout) if shares or holdout.campaign.pricing.floor else len(period) // SMOOTH_WINDOWS
+    )
+
     def curve(revenue: np.ndarray, quantity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A long period is drawn in blocks, and then a window is at least one block.
         starts = np.arange(0, len(revenue), -(-len(revenue) // CURVE_POINTS))
-        blocks = int(np.clip(_floor_window(holdout) * len(starts) // len(period), 1, len(starts)))
+        blocks = int(np.clip(window * len(starts) // len(period), 1, len(starts)))
         money, units = (_rolling(np.add.reduceat(x, starts), blocks) for x in (revenue, quantity))
         ends = np.arange(blocks, len(starts) + 1) * len(period) / len(starts)
         return ends, money / np.where(units > 0, units, np.nan)

@@ -9,7 +9,7 @@ Answer = TypeVar("Answer")
 MAX_THREADS = 4  # the rest of the work holds Python's lock, so more gain nothing
 
 
-def cores() -> int:
+def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -17,5 +17,5 @@ def side_by_side(jobs: Sequence[Callable[[], Answer]]) -> list[Answer]:
     """Each job's answer, in order. Unlike an executor's, these threads do not hold up an interrupt."""
     if len(jobs) < 2:
         return [job() for job in jobs]
-    with ThreadPool(min(len(jobs), cores(), MAX_THREADS)) as pool:
+    with ThreadPool(min(len(jobs), _cores(), MAX_THREADS)) as pool:
         return pool.map(lambda job: job(), jobs, chunksize=1)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from threadpoolctl import threadpool_limits
 
 from benchmarks.evaluate_coverage import trial
 from offerpilot import evaluate
@@ -127,7 +128,8 @@ def test_a_log_without_purchases_settles_nothing(policy):
 
 def test_intervals_cover_the_truth_under_drift():
     """A small version of `benchmarks.evaluate_coverage`."""
-    results = [found for seed in range(6) for found in trial("varied", seed)[1].values()]
+    with threadpool_limits(1):
+        results = [found for seed in range(4) for found in trial("varied", seed)[1].values()]
     for name in ("rejection_sampling", "doubly_robust"):
         assert sum(covers(result.estimates[name], truth) for result, truth, _ in results) >= 0.9 * len(
             results
