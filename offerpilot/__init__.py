@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from offerpilot.models.training import train as train
     from offerpilot.offline_eval.evaluation import evaluate as evaluate
     from offerpilot.offline_eval.sweeps import sweep as sweep
+    from offerpilot.records.explaining import explain as explain
+    from offerpilot.records.forgetting import forget as forget
     from offerpilot.service.admin import publish as publish
     from offerpilot.service.admin import rollback as rollback
     from offerpilot.service.admin import rollout as rollout
@@ -35,6 +37,8 @@ _HOMES = {
     "train": "offerpilot.models.training",
     "init": "offerpilot.draft.draft",
     "run_sidecar": "offerpilot.sidecar.loop",
+    "explain": "offerpilot.records.explaining",
+    "forget": "offerpilot.records.forgetting",
     "load_model": "offerpilot.models.bundle",
     "load_campaign": "offerpilot.campaign",
     "InputError": "offerpilot.errors",

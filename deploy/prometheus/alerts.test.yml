@@ -186,4 +186,23 @@ tests:
         alertname: OfferpilotSidecarJobFailing
         exp_alerts:
           - exp_labels: {campaign: sick, severity: ticket}
-            exp_annotations: {summary: "A scheduled evaluation or export failed"}
+            exp_annotations: {summary: "A scheduled job of the sidecar failed"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'offerpilot_redis_memory_share{campaign="rising"}', values: 0+0.0014x200}
+      - {series: 'offerpilot_redis_memory_share{campaign="sick"}', values: 0.85x200}
+      - {series: 'offerpilot_redis_memory_share{campaign="well"}', values: 0.2+0.0002x200}
+    alert_rule_test:
+      - eval_time: 3h
+        alertname: OfferpilotRedisFilling
+        exp_alerts:
+          - exp_labels: {campaign: rising, severity: ticket}
+            exp_annotations: {summary: "Redis is half full, or will be full within 12 hours"}
+          - exp_labels: {campaign: sick, severity: ticket}
+            exp_annotations: {summary: "Redis is half full, or will be full within 12 hours"}
+      - eval_time: 3h
+        alertname: OfferpilotRedisNearlyFull
+        exp_alerts:
+          - exp_labels: {campaign: sick, severity: page}
+            exp_annotations: {summary: "Redis is over 80% full, and takes no sales once it is full"}

@@ -101,7 +101,23 @@ groups:
         labels: {severity: page}
         annotations: {summary: "Events are not being archived, so Redis is filling"}
 
+      # Half leaves room for the copy that a rewrite of Redis's log makes. The trend catches a fast rise sooner.
+      - alert: OfferpilotRedisFilling
+        expr: |
+          max by (campaign) (offerpilot_redis_memory_share) > 0.5
+          or (max by (campaign) (predict_linear(offerpilot_redis_memory_share[1h], 12 * 3600)) > 1
+            and max by (campaign) (offerpilot_redis_memory_share) > 0.1)
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Redis is half full, or will be full within 12 hours"}
+
+      - alert: OfferpilotRedisNearlyFull
+        expr: max by (campaign) (offerpilot_redis_memory_share) > 0.8
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "Redis is over 80% full, and takes no sales once it is full"}
+
       - alert: OfferpilotSidecarJobFailing
         expr: sum by (campaign) (increase(offerpilot_sidecar_failures_total{task!="archive"}[2h])) > 0
         labels: {severity: ticket}
-        annotations: {summary: "A scheduled evaluation or export failed"}
+        annotations: {summary: "A scheduled job of the sidecar failed"}

@@ -27,6 +27,7 @@ FIELDS = {
     "segment": pa.string(),  # what an erased context leaves behind, since the books are kept by it
 }
 JSON_FIELDS = ("probabilities", "eligible")
+FIELD_ORDER = "context_fields"  # the names in a context, as JSON: an explanation refers to them by place
 SEARCHED = ("session_id", "member_id")  # `explain` and `forget` skip files by a Bloom filter on these
 FALSE_POSITIVES = 0.002
 UNIQUE = (*SEARCHED, "id", "time", "why", "probabilities", "conversion")  # a dictionary only slows these
@@ -64,7 +65,9 @@ def events_table(events: Sequence[Event]) -> pa.Table:
         values = (record.get(name) for record in records)
         columns[name] = pa.array([None if v is None else orjson.dumps(v) for v in values], pa.string())
     contexts = [record.get("context") or {} for record in records]
-    for name in dict.fromkeys(name for context in contexts for name in context):
+    orders = {order: orjson.dumps(order) for order in dict.fromkeys(map(tuple, contexts))}
+    columns[FIELD_ORDER] = pa.array([orders[tuple(c)] for c in contexts], pa.string()).dictionary_encode()
+    for name in dict.fromkeys(name for order in orders for name in order):
         columns[CONTEXT + name] = _feature([context.get(name) for context in contexts])
     return pa.table(columns)
 

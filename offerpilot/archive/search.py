@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from pyarrow import compute
 
-from offerpilot.archive.events import JSON_FIELDS, Event, read_events
+from offerpilot.archive.events import FIELD_ORDER, JSON_FIELDS, Event, read_events
 from offerpilot.archive.layout import CONTEXT, event_files
 from offerpilot.columns.engine import connect, explained, file_list, identifier
 
@@ -47,5 +47,7 @@ def session_events(folder: Path, session_id: str) -> list[Event]:
 def _event(row: dict[str, Any]) -> Event:
     event_id, kind = row.pop("id"), row.pop("kind")
     context = {name.removeprefix(CONTEXT): row.pop(name) for name in list(row) if name.startswith(CONTEXT)}
+    if order := row.pop(FIELD_ORDER, None):
+        context = {name: context[name] for name in orjson.loads(order)}
     data = {name: orjson.loads(v) if name in JSON_FIELDS else v for name, v in row.items() if v is not None}
     return event_id, kind, data | ({"context": context} if kind == "decision" else {})

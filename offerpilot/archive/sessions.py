@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from offerpilot.archive.events import events_table, read_events
 from offerpilot.archive.layout import CONTEXT, IDS_PER_DAY, POSITION, day_number, event_files, read_settings
@@ -68,6 +69,8 @@ class ArchiveTable(QueryTable):
         self.settings = read_settings(folder)
         self._engine, self._spill = connect(), tempfile.TemporaryDirectory(prefix="offerpilot-")
         self._engine.execute(f"set temp_directory = {literal(self._spill.name)}")
+        if pa.cpu_count() == 1:  # as OMP_NUM_THREADS=1 asks
+            self._engine.execute("set threads = 1")
         paths = event_files(folder)
         self._days = {day: list(run) for day, run in groupby(paths, lambda path: path.parent.name)}
         # The newest file may be replaced at any moment, so it is read once, whole.

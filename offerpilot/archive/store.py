@@ -50,6 +50,12 @@ class EventStore:
     def last_id(self) -> str:
         return self._newest[1]["id"][-1].as_py() if self._newest else "0-0"
 
+    @property
+    def rewritten_bytes(self) -> int:
+        """How much the next `append` will write again, as it is held in memory."""
+        size = self._newest[1].nbytes if self._newest else 0
+        return size if size < FILE_BYTES else 0
+
     def append(self, events: Sequence[Event]) -> int:
         """Durably add those of a stream's events that are not here yet, and count them."""
         if self._newest and _stamp(self._newest[0]) != self._newest[2]:

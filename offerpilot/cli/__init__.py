@@ -22,6 +22,7 @@ MODULES: list[str] = [
     "impact",
     "simulate",
     "sidecar",
+    "records",
 ]
 
 

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from offerpilot.cli.options import Commands, add_command
+from offerpilot.cli.sidecar import add_upkeep
 
 
 def register(commands: Commands) -> None:
@@ -26,6 +27,7 @@ def register(commands: Commands) -> None:
         help="set above your load balancer's idle time; default 620",
     )
     _add_place(parser, "run a private Redis in this folder; default MODEL_DIR/state")
+    add_upkeep(parser)
 
     parser = add_command(
         commands, "rollout", "Set or show the share of members that the bandit serves.", _rollout
@@ -83,6 +85,7 @@ def _place(args: argparse.Namespace) -> dict[str, Any]:
 
 def _serve(args: argparse.Namespace) -> None:
     from offerpilot.service.runtime.server import run
+    from offerpilot.service.runtime.upkeep import Upkeep
 
     run(
         args.model_dir,
@@ -90,6 +93,7 @@ def _serve(args: argparse.Namespace) -> None:
         args.port,
         args.workers,
         start_at=args.start_at,
+        upkeep=Upkeep(args.retrain, args.history or (), args.keep_days),
         keep_alive=args.keep_alive,
         **_place(args),
     )

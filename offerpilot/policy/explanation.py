@@ -122,6 +122,7 @@ def unpack(event: Mapping[str, Any]) -> Explanation:
             event["price"] if offer_id == event["offer_id"] else _digits(steps / PRICE_STEPS * reference, 6)
         )
         quantity, charged = part / PRICE_STEPS * size, dict(zip(titles, charges, strict=True))
+        rulings = [title for title, value in charged.items() if not math.isfinite(value)]
         offers.append(
             Valuation(
                 offer_id,
@@ -135,7 +136,7 @@ def unpack(event: Mapping[str, Any]) -> Explanation:
                     for title, value in charged.items()
                     if value and math.isfinite(value)
                 },
-                next((title for title, value in charged.items() if not math.isfinite(value)), None),
+                min(rulings, key=lambda title: math.isnan(charged[title]), default=None),  # a bar comes first
                 chance,
             )
         )

@@ -92,11 +92,13 @@ def publish(
     new_features: bool = False,
     dry_run: bool = False,
     yes: bool = False,
+    replacing: str | None = None,
 ) -> Deployment:
     """Make every replica serve this model and its campaign. The books, the rollout and open offers stay.
 
     Without `yes`, it refuses a price that more than doubles or halves, and an untrained model in place of a
     trained one. With `dry_run`, it only reports what would change, and what would need `yes`.
+    With `replacing`, nothing changes unless that version is being served.
     """
     from offerpilot.models.bundle import load_model
 
@@ -104,7 +106,9 @@ def publish(
     if not redis and not data_dir and default_data_dir(model_dir).is_dir():
         data_dir = default_data_dir(model_dir)
     with _reach(redis, data_dir, model.campaign.name) as (client, keys):
-        return _publish(client, keys, model, new_features=new_features, dry_run=dry_run, yes=yes)
+        return _publish(
+            client, keys, model, new_features=new_features, dry_run=dry_run, yes=yes, replacing=replacing
+        )
 
 
 def rollback(
@@ -113,10 +117,16 @@ def rollback(
     data_dir: Folder | None = None,
     campaign: str | None = None,
     new_features: bool = False,
+    replacing: str | None = None,
 ) -> Deployment:
-    """Go back to the model before the last one published, with all that it had learned."""
+    """Go back to the model before the last one published, with all that it had learned.
+
+    With `replacing`, nothing changes unless that version is being served.
+    """
 
     def change(stored: Settings) -> Settings:
+        if replacing not in (None, stored.models[-1]):
+            return stored
         if len(stored.models) < 2:
             raise InputError(f"model {stored.models[-1]} is the oldest one kept; there is none to go back to")
         if not (document := client.hget(keys.state, f"model:{stored.models[-2]}")):
@@ -176,12 +186,13 @@ def _publish(
     new_features: bool = False,
     dry_run: bool = False,
     yes: bool = False,
+    replacing: str | None = None,
 ) -> Deployment:
     outcome: Deployment
 
     def change(stored: Settings) -> Settings:
         nonlocal outcome
-        if model.version == stored.models[-1]:
+        if model.version == stored.models[-1] or replacing not in (None, stored.models[-1]):
             outcome = Deployment(stored, [], dry_run=dry_run)
             return stored
         check_successor(stored.campaign, model.campaign, new_features)

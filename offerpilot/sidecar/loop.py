@@ -13,21 +13,26 @@ from filelock import Timeout
 from prometheus_client import CollectorRegistry, start_http_server
 from redis import RedisError
 
+from offerpilot.archive.journal import JournalMetrics
 from offerpilot.archive.layout import is_archive, write_settings
 from offerpilot.archive.locks import events_lock, sidecar_lock
 from offerpilot.archive.store import EventStore
 from offerpilot.campaign import Campaign, CampaignSource
+from offerpilot.campaign.durations import seconds
 from offerpilot.errors import InputError
 from offerpilot.files import remove_drafts
 from offerpilot.progress import progress
+from offerpilot.service.runtime.upkeep import Upkeep
 from offerpilot.sidecar.archiver import BATCH_EVENTS, Archiver
 from offerpilot.sidecar.jobs import Job
 from offerpilot.sidecar.metrics import SidecarMetrics
 from offerpilot.sidecar.tasks import campaign_of
 
 FLUSH_SECONDS = 1.0
+REWRITE_RATE = 2 << 20  # bytes a second; writes are spaced out as the newest file grows, to six seconds
 EXPORT_SECONDS = 60.0
 DELETE_SECONDS = 3600.0
+RETRAIN_SECONDS = 600.0  # between looks at whether a step of retraining is due
 WARNING_SECONDS = 300.0  # between reminders that archiving still fails
 LAST_WORK_SECONDS = 4.0  # for the last batches at shutdown, and again for the last export
 
@@ -42,6 +47,8 @@ def run_sidecar(
     policies: Sequence[str] = ("bandit",),
     every: float = 3600,
     days: int = 7,
+    retrain: str | None = None,
+    history: Sequence[str | PathLike[str]] = (),
     keep_days: int | None = None,
     host: str = "127.0.0.1",
     port: int | None = 9108,
@@ -50,18 +57,21 @@ def run_sidecar(
 ) -> None:
     """Archive until `stop` is set, and evaluate `policies` on the latest `days` days each `every` seconds.
 
+    `retrain` is a duration such as "1d", and `history` the logs that the first model was trained on.
     With `once`, archive what is in the stream, run each job, and return. No port is bound if `port` is None.
     """
     campaign, folder, stop = campaign_of(model), Path(archive), stop or threading.Event()
     _check_schedule(campaign, policies, every, days)
-    if keep_days is not None and keep_days < 1:
-        raise InputError("--keep-days must be at least 1")
+    Upkeep(retrain, history, keep_days).checked()
     folder.mkdir(parents=True, exist_ok=True)
     jobs = {"export": Job(EXPORT_SECONDS, "export", folder)}
     if keep_days is not None:
         jobs = {"delete": Job(DELETE_SECONDS, "delete", folder, keep_days), **jobs}
     if policies:
         jobs["evaluate"] = Job(every, "evaluate", folder, model, days, *policies)
+    if retrain:
+        period = seconds(retrain)
+        jobs["retrain"] = Job(min(period, RETRAIN_SECONDS), "retrain", folder, period, *history, redis=redis)
     metrics = SidecarMetrics(campaign.name, folder, jobs)
     with ExitStack() as cleanup:
         sidecar = _Sidecar(campaign, redis, metrics)
@@ -74,6 +84,7 @@ def run_sidecar(
         if port is not None:
             registry = CollectorRegistry()
             registry.register(metrics)
+            registry.register(JournalMetrics(campaign.name, folder))
             server, _ = start_http_server(port, host, registry)
             cleanup.callback(server.server_close)
             cleanup.callback(server.shutdown)
@@ -111,7 +122,8 @@ class _Sidecar:
             for job in set(self._jobs.values()) - {export}:
                 job.tend(is_archive(self._folder) and not behind)
             if not behind:
-                stop.wait(FLUSH_SECONDS)
+                size = self._archiver.store.rewritten_bytes if self._archiver else 0
+                stop.wait(max(FLUSH_SECONDS, size / REWRITE_RATE))
         deadline = time.monotonic() + LAST_WORK_SECONDS
         while self._try_step() and time.monotonic() < deadline:
             pass

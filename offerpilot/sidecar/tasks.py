@@ -6,9 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import orjson
+from redis import RedisError
 
 from offerpilot.archive import open_archive
 from offerpilot.archive.layout import EVALUATION, EVALUATION_FORMAT, REPORT
@@ -16,6 +18,7 @@ from offerpilot.campaign import Campaign, CampaignSource, load_campaign
 from offerpilot.errors import InputError
 from offerpilot.files import atomic_write, exists, inside
 from offerpilot.service.runtime.log import start_log
+from offerpilot.sidecar.jobs import REDIS_VARIABLE
 
 NICENESS = 10  # where cores are short, a job gets a tenth of what a serving worker does
 
@@ -65,16 +68,25 @@ def evaluate(folder: Path, source: str, days: str, *policies: str) -> None:
         draft.write_bytes(orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
-TASKS: dict[str, Callable[..., None]] = {task.__name__: task for task in (export, delete, evaluate)}
+def retrain(folder: Path, seconds: str, *history: str) -> None:
+    from offerpilot.retraining import cycle
+
+    cycle.retrain(folder, os.environ[REDIS_VARIABLE], float(seconds), history)
+
+
+TASKS: dict[str, Callable[..., None]] = {task.__name__: task for task in (export, delete, evaluate, retrain)}
 
 
 def main(task: str, folder: str, *arguments: str) -> None:
     os.nice(NICENESS)
+    with suppress(OSError):  # Linux may share the CPU by session first, where only this counts.
+        if os.getsid(0) == os.getpid():
+            Path("/proc/self/autogroup").write_text(str(NICENESS))
     start_log()
     threading.Thread(target=_end_with_sidecar, daemon=True).start()
     try:
         TASKS[task](Path(folder), *arguments)
-    except (InputError, OSError) as error:
+    except (InputError, OSError, RedisError) as error:
         logger.error("The %s job failed: %s", task, error)
         sys.exit(1)
 

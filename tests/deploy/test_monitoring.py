@@ -12,6 +12,7 @@ import httpx
 import yaml
 
 import offerpilot
+from offerpilot.ledger.connection import connect
 from offerpilot.service.runtime.embedded_redis import redis_at
 from tests.deploy.conftest import KEY, ROOT, run, tool
 from tests.sidecar.conftest import wait_for
@@ -60,6 +61,7 @@ def test_every_panel_and_alert_finds_its_series(model, tmp_path):
             stack.callback(process.terminate)
 
         redis = stack.enter_context(redis_at(None, tmp_path / "redis"))
+        stack.enter_context(connect(redis, "")).config_set("maxmemory", "1gb")
         url = stack.enter_context(offerpilot.serve(model, redis=redis, api_key=KEY))
         start(*prometheus_command(tmp_path, port, [url.removeprefix("http://"), f"127.0.0.1:{sidecar_port}"]))
         check_in(url, range(600))

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import tempfile
 import time
@@ -17,6 +18,29 @@ def wait_for(condition, seconds=40):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return result
+
+
+class Killed(BaseException):
+    pass
+
+
+def fuse(monkeypatch):
+    """Returns a function of n, after which the nth Redis command, sync or rename is the last thing done."""
+    left = [0]
+
+    def fused(function):
+        def call(*args, **options):
+            result = function(*args, **options)
+            left[0] -= 1
+            if left[0] == 0:
+                raise Killed
+            return result
+
+        return call
+
+    for owner, name in ((os, "fsync"), (os, "replace"), (Redis, "execute_command")):
+        monkeypatch.setattr(owner, name, fused(getattr(owner, name)))
+    return lambda steps: left.__setitem__(0, steps)
 
 
 class Stream:

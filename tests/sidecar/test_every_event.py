@@ -64,6 +64,7 @@ def test_a_stalled_archiver_is_visible_and_loses_nothing(model, tmp_path):
         eventually(lambda: "Cannot archive" in server.log())
         eventually(lambda: server.metric("sidecar_lag_seconds") > 1)
         assert server.status()["stream_events"] == 6
+        eventually(lambda: server.http.get("/readyz").json() == {"status": "not archiving"})
         shutil.rmtree(tmp_path / "archive")
         drained(server)
     assert archived(tmp_path / "archive") == sales(3)
@@ -103,7 +104,6 @@ def test_a_redis_that_returns_empty_with_its_clock_behind(model, redis, tmp_path
 
 
 @pytest.mark.parametrize("drop", [False, True])
-@pytest.mark.xfail(reason="awaits the new ledger")
 def test_events_wait_for_a_sidecar_unless_the_campaign_says_to_drop_them(redis, tmp_path, drop):
     brief = {"offer_seconds": 0.5, "grace_seconds": 0, "retention_seconds": 0}
     model = train(tmp_path / "model", serving=brief | ({"drop_events_seconds": 0.5} if drop else {}))

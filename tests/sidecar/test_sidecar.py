@@ -1,5 +1,4 @@
 import json
-import os
 import random
 import socket
 import subprocess
@@ -18,7 +17,7 @@ from offerpilot.archive.store import EventStore
 from offerpilot.errors import InputError
 from offerpilot.sidecar.archiver import Archiver
 from offerpilot.tables import open_table
-from tests.sidecar.conftest import wait_for
+from tests.sidecar.conftest import Killed, fuse, wait_for
 from tests.sidecar.events import CAMPAIGN, DAY, START, TOML, decision, outcome, stamped
 
 numbers = count()
@@ -52,36 +51,17 @@ def sidecar(stream, tmp_path):
         process.wait()
 
 
-class Killed(BaseException):
-    pass
-
-
 def test_dying_at_each_step_loses_and_doubles_nothing(stream, tmp_path, monkeypatch):
-    """Every Redis command, sync and rename is the last thing that some run does."""
-    fuse = 0
-
-    def fused(function):
-        def call(*args, **options):
-            nonlocal fuse
-            result, fuse = function(*args, **options), fuse - 1
-            if fuse == 0:
-                raise Killed
-            return result
-
-        return call
-
-    monkeypatch.setattr(os, "fsync", fused(os.fsync))
-    monkeypatch.setattr(os, "replace", fused(os.replace))
-    monkeypatch.setattr(type(stream.redis), "execute_command", fused(type(stream.redis).execute_command))
+    light = fuse(monkeypatch)
     for steps in count(1):
         stream.add(sales(3))
-        fuse = steps
+        light(steps)
         try:
             Archiver(EventStore(tmp_path, CAMPAIGN), stream.url).step()
             break
         except Killed:
             continue
-    fuse = 0
+    light(0)
     assert steps > 8
     assert len(stream) == 0
     assert_holds_once(tmp_path, 3 * steps)

@@ -7,14 +7,17 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from fastapi_offline import FastAPIOffline
+from prometheus_client import generate_latest
 from starlette.routing import Router
 
+from offerpilot.archive.journal import JournalMetrics
 from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.service.api.access import behind_key
 from offerpilot.service.api.metrics import Meters
@@ -27,11 +30,12 @@ from offerpilot.service.serving import Serving
 from offerpilot.service.status import StatusReader
 
 START_SECONDS = 10.0
+STALLED_SECONDS = 15.0  # a lone server's archiver takes events within six
 log = logging.getLogger("offerpilot")
 
 
-def create_app(redis_url: str, campaign_name: str, api_key: str | None) -> Router:
-    """The ASGI app for a campaign that is already in Redis."""
+def create_app(redis_url: str, campaign_name: str, api_key: str | None, archive: str | None = None) -> Router:
+    """The ASGI app for a campaign that is already in Redis. `archive` is a lone server's."""
     stores = [Store(redis_url, campaign_name) for _ in range(3)]
     serving, reader, running = Serving(stores[0]), StatusReader(stores[1]), list[Batcher]()
 
@@ -53,11 +57,13 @@ def create_app(redis_url: str, campaign_name: str, api_key: str | None) -> Route
         for store in stores:
             await store.close()
 
-    pages = behind_key(_pages(campaign_name, bool(api_key), reader, lambda: running[-1]), api_key)
+    pages = behind_key(_pages(campaign_name, bool(api_key), reader, lambda: running[-1], archive), api_key)
     return Router(check_in_routes(lambda: running[-1], api_key), False, pages, lifespan=lifespan)
 
 
-def _pages(campaign_name: str, keyed: bool, reader: StatusReader, current: Callable[[], Batcher]) -> FastAPI:
+def _pages(
+    campaign_name: str, keyed: bool, reader: StatusReader, current: Callable[[], Batcher], archive: str | None
+) -> FastAPI:
     """Everything that is read with GET."""
     app = FastAPIOffline(
         title=f"offerpilot: {campaign_name}".replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"),
@@ -81,7 +87,8 @@ def _pages(campaign_name: str, keyed: bool, reader: StatusReader, current: Calla
         figures = None
         with suppress(StorageError):
             figures = await reader.read() | {"redis_memory_share": await reader.memory_share()}
-        return current().meters.render(figures, current().redis_up and figures is not None)
+        retraining = generate_latest(JournalMetrics(campaign_name, Path(archive))) if archive else b""
+        return current().meters.render(figures, current().redis_up and figures is not None) + retraining
 
     @app.get("/healthz")
     async def alive() -> dict[str, Any]:
@@ -91,6 +98,10 @@ def _pages(campaign_name: str, keyed: bool, reader: StatusReader, current: Calla
     @app.get("/readyz")
     async def ready() -> dict[str, Any]:
         """The worker can make offers. It can without Redis too, so that outage must not unlist it."""
+        if archive and current().redis_up:
+            with suppress(StorageError):
+                if (await reader.read(detail=False))["sidecar_lag_seconds"] > STALLED_SECONDS:
+                    return {"status": "not archiving"}
         return {"status": "ok" if current().redis_up else "fallback"}
 
     @app.get("/live", include_in_schema=False)

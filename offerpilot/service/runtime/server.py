@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from offerpilot.service.admin import Folder, join
 from offerpilot.service.runtime.embedded_redis import default_data_dir, redis_at
 from offerpilot.service.runtime.log import start_log
 from offerpilot.service.runtime.supervisor import Child
+from offerpilot.service.runtime.upkeep import NO_UPKEEP, Upkeep
 from offerpilot.service.runtime.workers import Orders, run_workers
 
 KEY_VARIABLE = "OFFERPILOT_API_KEY"
@@ -37,6 +38,7 @@ def run(
     data_dir: Folder | None,
     start_at: str,
     keep_alive: int | None = None,
+    upkeep: Upkeep = NO_UPKEEP,
 ) -> None:
     """Serve in this process until it is told to stop. Prints the URL once every worker answers."""
     if os.name != "posix":
@@ -46,6 +48,8 @@ def run(
     keep_alive = KEEP_ALIVE_SECONDS if keep_alive is None else keep_alive
     if keep_alive < 1:
         raise InputError("--keep-alive must be at least 1 second")
+    if upkeep.checked().options() and redis:
+        raise InputError("with --redis, give --retrain and --keep-days to `offerpilot sidecar` instead")
     start_log()
     api_key = os.environ.get(KEY_VARIABLE) or None
     # uvicorn raises the signal again once it has drained, and the blocks below must still unwind.
@@ -67,7 +71,7 @@ def run(
             archive = Path(data_dir, "archive")
             log.info("Books in %s, archive in %s", data_dir, archive)
             sidecar = ["sidecar", str(model_dir), "--redis", url, "--archive", str(archive), "--archive-only"]
-            sidecar += [f"--lone={model.campaign.name}"]
+            sidecar += [f"--lone={model.campaign.name}", *upkeep.options()]
             writers.append(
                 stack.enter_context(Child("The archiver", _command(*sidecar), stdout=subprocess.DEVNULL))
             )
@@ -76,7 +80,8 @@ def run(
 
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         announce = partial(print, f"Serving on {address} (live page at /live, API at /docs)", flush=True)
-        run_workers(workers, Orders(url, model.campaign.name, api_key, keep_alive), listener, announce)
+        orders = Orders(url, model.campaign.name, api_key, keep_alive, str(archive) if data_dir else None)
+        run_workers(workers, orders, listener, announce)
 
 
 @contextmanager
@@ -91,12 +96,19 @@ def serve(
     api_key: str | None = None,
     start_at: str | float = "full",
     keep_alive: int = KEEP_ALIVE_SECONDS,
+    retrain: str | None = None,
+    history: Sequence[Folder] = (),
+    keep_days: int | None = None,
 ) -> Iterator[str]:
     """Run `offerpilot serve` for the length of a `with` block, and yield its URL. Port 0 picks a free one."""
     options = {"host": host, "port": port, "workers": workers, "data-dir": data_dir, "start-at": start_at}
     options["keep-alive"] = keep_alive
     command = _command(
-        "serve", *(f"--{k}={v}" for k, v in options.items() if v is not None), "--", str(model_dir)
+        "serve",
+        *Upkeep(retrain, history, keep_days).options(),
+        *(f"--{k}={v}" for k, v in options.items() if v is not None),
+        "--",
+        str(model_dir),
     )
     environment = os.environ | {KEY_VARIABLE: api_key or "", "OFFERPILOT_REDIS": redis or ""}
     with (

@@ -61,7 +61,7 @@ def work(orders: Orders, listener: socket.socket, announce: Callable[[], object]
     # Requests make many short-lived objects and no cycles.
     gc.set_threshold(50_000)
     config = uvicorn.Config(
-        partial(create_app, orders.redis_url, orders.campaign_name, orders.api_key),
+        partial(create_app, orders.redis_url, orders.campaign_name, orders.api_key, orders.archive),
         factory=True,
         workers=1,
         http=Connection,

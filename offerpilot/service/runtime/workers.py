@@ -25,6 +25,7 @@ class Orders(NamedTuple):
     campaign_name: str
     api_key: str | None
     keep_alive: int
+    archive: str | None = None  # a lone server's
 
 
 def run_workers(count: int, orders: Orders, listener: socket.socket, announce: Callable[[], object]) -> None:

@@ -1,0 +1,1 @@
+"""One session or one member, wherever their records are: `explain` and `forget`."""

@@ -1,0 +1,1 @@
+"""Retraining behind a gate: fit challengers, judge them against the live model, publish, and watch."""
