@@ -197,11 +197,12 @@ def _with_policy(engine: Engine, context: Context, row: np.ndarray) -> tuple[int
     _escrow(context)
     for offer in range(len(options)):
         engine.prices[offer] = options[offer].price
-        session.narrowed |= options[offer].barred != ALLOWED
     fill_design(engine.predictor, row, engine.prices, session.list_price, engine.design)
     for offer in range(len(options)):
         forecast(context.state, options[offer], engine.design[offer], engine.draws, engine.sizes)
     constraints.charge(context)
+    for option in options:
+        session.narrowed |= option.barred != ALLOWED
     return _choose(context, engine.working)
 
 

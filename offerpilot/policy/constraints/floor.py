@@ -105,6 +105,8 @@ def charge(context: Context, me: int, first: int) -> None:
             option.guarded[slot] = option.price < session.floor
             if option.guarded[slot] and headroom(account) + expected < 0:
                 option.avoided = ruling(me, GUARDRAIL)
+            if option.guarded[slot] and account.posted + leg.limit < 0:  # a refund took back what was spent
+                bar(option, ruling(me, ESCROW))
     for option in context.options:
         option.charge[me] = lam * option.size * (session.floor - option.price)
         option.fee[me] = rent * option.hold[first]
