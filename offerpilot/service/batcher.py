@@ -173,7 +173,8 @@ class Batcher:
                 return Refusal(409, "every offer in eligible has been retired")
             case [b"absent"]:
                 return Refusal(
-                    409, "every eligible offer is below the floor, and the slack to pay for one is lacking"
+                    409,
+                    "every eligible offer is below the floor, and the slack, earned or expected, is lacking",
                 )
         return None
 
@@ -190,7 +191,9 @@ class Batcher:
             list_price = (
                 known if known != campaign.price_list.default.list_price[0] / campaign.scale else None
             )
-        elif list_price is None and posting.quantity and self._list_prices_vary():
+        elif list_price is None and self._list_prices_vary():
+            if not posting.quantity:  # a price made up now would be the price of a later purchase
+                return result_of(campaign, posting, verdict)
             if posting.revenue == DEFAULT_REVENUE:
                 return Refusal(
                     422, "list_price: required, or revenue, since this session's terms are not in the books"
@@ -206,11 +209,14 @@ class Batcher:
             return result_of(campaign, posting, [b"too_many", shown.transfer.cap])
         if posting.revenue > most:
             return result_of(campaign, posting, [b"too_dear", most])
+        if posting.kind == layout.ACCEPT:  # nothing was held for it, so the books must cover it now
+            shown = shown._replace(transfer=shown.transfer._replace(confirm=True))
         request.shown = shown
         return None
 
     def _list_prices_vary(self) -> bool:
-        return not self.serving.policy.model.price_scale.reference
+        model = self.serving.policy.model
+        return model.campaign.price_list.needs_list_price or not model.price_scale.reference
 
     def _give_up(
         self, offers: list[OfferRequest], postings: list[PostingRequest], cause: str, detail: str

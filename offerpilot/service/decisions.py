@@ -167,8 +167,10 @@ class Decider:
                 else request.body.get("baseline_offer")
             )
             closes = stock and stock.get("closes_at")
-            supply = (stock["left"], stock["to_come"], closes or inf) if stock else (NO_STOCK, 0, inf)
-            overflow = mode != BASELINE and subjects["segment"] is not None and rows[1] == NO_ACCOUNT
+            supply = (stock["left"], stock["to_come"]) if stock else (NO_STOCK, 0)
+            overflow = (
+                mode not in (BASELINE, SHADOW) and subjects["segment"] is not None and rows[1] == NO_ACCOUNT
+            )
             given = (
                 self._indexes.get(held or "", NO_OFFER),
                 request.held_price * (mode == BANDIT),
@@ -176,7 +178,9 @@ class Decider:
                 overflow,
                 uniform,
             )
-            sessions.append((mode, request.at, *supply, *given, *UNDECIDED))
+            sessions.append(
+                (mode, request.at, *supply, inf if closes is None else closes, *given, *UNDECIDED)
+            )
             accounts.append(rows)
         self._sheet.sessions[: len(requests)], self._leg_accounts[: len(requests)] = sessions, accounts
 
@@ -191,7 +195,7 @@ class Decider:
         row: bytes,
     ) -> Transfer:
         campaign, names, scale = self.campaign, self.replica.names, self.campaign.scale
-        bandit, member, stock = arm == "bandit", request.body.get("member_id"), request.body.get("stock")
+        bandit, member = arm == "bandit", request.body.get("member_id")
         booked = [(names[leg[0]], *leg[1:]) for leg in legs if leg[0] != NO_ACCOUNT] if bandit else []
         if offer_id and (decided.overflow or not bandit):
             booked.append((OVERFLOW if bandit else group_account(arm), *PLAIN_LEG))
@@ -219,12 +223,19 @@ class Decider:
             bandit and campaign.serving.confirm,
             f"shown:{arm}:{reason}:{offer_id}",
             orjson.dumps((*answer, reason, round(decided.bid) / scale * bandit)),
-            claim_key(str(member), stock and str(stock["id"])) if bandit and member is not None else "",
+            claim_key(str(member), self._goods(request.body)) if bandit and member is not None else "",
             bandit,
             names[legs[1][0]] if bandit and legs[1][0] != NO_ACCOUNT else "",
             row,
             booked,
         )
+
+    def _goods(self, body: dict[str, Any]) -> str | None:
+        """What a member's price is kept for. Without a stock, only the list price tells two flights apart."""
+        if stock := body.get("stock"):
+            return str(stock["id"])
+        own = body.get("list_price")
+        return None if own in (None, self._defaults["list_price"]) else f"\0{own}"
 
     def _discount(self, offer_id: str, decided: Any) -> float:
         """As the campaign spells it, unless the price is not that share of the list price."""

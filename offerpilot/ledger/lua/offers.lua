@@ -45,8 +45,8 @@ end
 -- The customer saw `offer`, not what is stored. The holds stay, in case a retry saw the stored one.
 local function replace(kept, offer, offers)
   local transfer = offer.transfer
-  local at, label, price, cap, tally, answer =
-    transfer.at, transfer.label, transfer.price, transfer.cap, transfer.tally, transfer.answer
+  local at, label, price, cap, tally, answer, confirm =
+    transfer.at, transfer.label, transfer.price, transfer.cap, transfer.tally, transfer.answer, transfer.confirm
   transfer = kept
   -- One that only an outcome told of has no lifetime, and gives way to the real decision.
   local same_request = transfer.at == at or offer.kind == layout.REPORTED or transfer.at == transfer.deadline
@@ -59,6 +59,7 @@ local function replace(kept, offer, offers)
       count(tally, 1)
       notify(transfer, now, VOID, 0)
       transfer.label, transfer.price, transfer.cap, transfer.tally, transfer.row = label, price, cap, tally, ''
+      transfer.confirm = transfer.confirm or confirm
     end
   end
   transfer = transfers[offer.session]

@@ -1,12 +1,13 @@
 """The bodies of requests and replies, built for the campaign being served."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     ConfigDict,
     Field,
     GetPydanticSchema,
@@ -84,10 +85,6 @@ def _whole(least: int, most: float = MAX_COUNT) -> Any:
     return Annotated[float, Field(ge=least, le=most, multiple_of=1, json_schema_extra={"type": "integer"})]
 
 
-def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
 class Schemas:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -100,7 +97,7 @@ class Schemas:
         # The largest sale, and the revenue that may be reported for it, must stay exact.
         dearest = MAX_EXACT / campaign.scale / campaign.pricing.max_quantity / REVENUE_LIMIT
         list_price = Annotated[float, Field(gt=0, ge=LEAST_PRICE_UNITS / campaign.scale, le=dearest)]
-        closing = Annotated[datetime, Field(strict=False), AfterValidator(_seconds)]
+        closing = Annotated[AwareDatetime, Field(strict=False), AfterValidator(datetime.timestamp)]
         stock = {
             "id": Id,
             "left": _whole(0),
@@ -141,9 +138,7 @@ class Schemas:
         self.adapters = {
             "offer": TypeAdapter(_body("OfferRequest", offer, "forbid")),
             "outcome": TypeAdapter(_body("Outcome", outcome, "forbid")),
-            "accept": TypeAdapter(
-                _body("Acceptance", {k: v for k, v in sale.items() if k != "list_price"}, "forbid")
-            ),
+            "accept": TypeAdapter(_body("Acceptance", sale, "forbid")),
             "refund": TypeAdapter(_body("Refund", refund, "forbid")),
         }
 
@@ -178,6 +173,8 @@ def _describe(problem: Any, body: bytes) -> str:
         cause = "not a field of this request"
     elif problem["type"] == "multiple_of":
         cause = "should be a whole number"
+    elif problem["type"] == "timezone_aware":
+        cause = "should end in its time zone, such as Z or +02:00, since an airport's clock is seldom UTC"
     elif problem["type"] == "less_than_equal":
         cause = f"is too large to book: it {cause}"
     elif problem["type"] == "missing":
