@@ -11,7 +11,8 @@ from offerpilot.models.bundle import fingerprint, save_model
 from offerpilot.service.admin import join
 from offerpilot.service.api.app import create_app
 from offerpilot.service.runtime.embedded_redis import redis_at
-from tests.service.support import POINTS, Replica
+from offerpilot.simulation.flights import CABINS
+from tests.service.support import PATIENT, POINTS, Replica
 
 numbers = count()
 
@@ -29,19 +30,32 @@ def history():
 
 @pytest.fixture(scope="session")
 def variant(history, tmp_path_factory):
-    """Makes the points model, saved under a campaign name of its own, with these sections changed."""
-    trained = offerpilot.train(POINTS, history).model
+    """Makes the points model, or another, under a campaign name of its own, with these sections changed."""
+    points = offerpilot.train(POINTS, history).model
 
-    def make(name=None, **sections):
+    def make(name=None, trained=points, **sections):
         fields = trained.campaign.model_dump() | {"name": name or f"points-{next(numbers)}"}
         for section, changes in sections.items():
-            fields[section] |= changes
+            fields[section] = fields[section] | changes if isinstance(fields[section], dict) else changes
         model = replace(trained, campaign=parse_campaign(fields))
         folder = tmp_path_factory.mktemp("model")
         save_model(replace(model, version=fingerprint(model)), folder)
         return folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def cabins():
+    return offerpilot.train(CABINS.campaign, offerpilot.sample_log("cabins", 4_000)).model
+
+
+@pytest.fixture
+def airline(start, cabins):
+    """Like `start`, for seats with a list price of their own on each route."""
+    return lambda serving=None, **sections: start(
+        trained=cabins, serving=PATIENT | (serving or {}), **sections
+    )
 
 
 @pytest.fixture

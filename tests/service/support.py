@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from http.client import HTTPConnection, HTTPException
@@ -27,6 +28,7 @@ POINTS = Path(__file__).parents[2] / "examples" / "points.toml"
 PRICES = {"off40": Fraction("0.018"), "off45": Fraction("0.0165"), "off50": Fraction("0.015")}
 FLOOR = Fraction("0.016")
 CONTEXT = {"balance": 20_000, "trips_last_year": 4, "days_since_purchase": 9999, "tier": None}
+PASSENGER = {"z0": 0.5, "z1": 0.0, "route": "LHR-JFK"}
 FUNDED = {"opening_reserve": 100_000}
 PATIENT = {"deadline_seconds": 30}  # so that a busy test machine causes no fallback
 
@@ -39,6 +41,18 @@ def eventually(check, seconds=20):
                 return result
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+def verdict(reply):
+    """A receipt's status, or a refusal's code."""
+    return reply.json().get("status", reply.status_code)
+
+
+def at_once(call, count):
+    """The results of `call(0)` to `call(count - 1)`, all started together."""
+    with ThreadPoolExecutor(count) as pool:
+        gate = threading.Barrier(count)
+        return list(pool.map(lambda n: (gate.wait(), call(n))[1], range(count)))
 
 
 class Replica:
@@ -59,6 +73,26 @@ class Replica:
 
     def outcome(self, session, quantity, **more):
         return self.http.post("/outcome", json={"session_id": session, "quantity": quantity, **more})
+
+    def seat(self, session, left=10, to_come=0, flight="OP1", closes_at=None, list_price=600, **more):
+        stock = {"id": flight, "left": left, "to_come": to_come, "closes_at": closes_at}
+        return self.offer(session, PASSENGER, list_price=list_price, stock=stock, **more)
+
+    def expect_slack(self, sessions=30):
+        """Make offers above the floor, without which the guardrail allows none below it."""
+        for n in range(sessions):
+            self.offer(f"dear-{n}", eligible=["off40"])
+
+    def accept(self, session, quantity, **more):
+        return self.http.post("/accept", json={"session_id": session, "quantity": quantity, **more})
+
+    def refund(self, session, refund_id, quantity, **more):
+        body = {"session_id": session, "refund_id": refund_id, "quantity": quantity, **more}
+        return self.http.post("/refund", json=body)
+
+    def figures(self, *keys):
+        status = self.status()
+        return tuple(status[key] for key in keys)
 
     def status(self):
         return self.http.get("/status").json()

@@ -60,11 +60,10 @@ def test_a_member_keeps_an_offer_while_any_of_their_sessions_is_open(start):
 
 def test_the_opening_reserve_pays_for_as_many_offers_as_it_covers(start):
     replica = start(constraints={"opening_reserve": 120})
-    for session in range(60):
-        replica.offer(f"dear-{session}", eligible=["off40"])
+    replica.expect_slack(60)
     assert replica.offer("a", member_id="m", eligible=["off50"])["offer_id"] == "off50"
-    assert replica.offer("b", member_id="m")["offer_id"] == "off50"
-    assert replica.offer("c", member_id="m")["offer_id"] != "off50"
+    assert replica.offer("b", eligible=["off50"])["offer_id"] == "off50"
+    assert replica.offer("c")["offer_id"] != "off50"
     refusal = replica.ask("d", eligible=["off50"])
     assert (refusal.status_code, "below the floor" in refusal.text) == (409, True)
     assert replica.status()["escrow"] == 120
