@@ -1,7 +1,7 @@
 name: offerpilot
 
 x-offerpilot: &offerpilot
-  image: offerpilot:0.1.0
+  image: offerpilot:0.2.0
   pull_policy: never
   restart: unless-stopped
   init: true

@@ -4,4 +4,4 @@ resources: [service.yaml, sidecar.yaml, redis.yaml]
 images:
   - name: offerpilot
     newName: registry.example.com/offerpilot
-    newTag: 0.1.0
+    newTag: 0.2.0
