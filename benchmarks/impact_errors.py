@@ -3,7 +3,8 @@
     python -m benchmarks.impact_errors [RUNS] [WORD]
 
 WORD picks the designs whose names hold it. Each design is run RUNS times at every split and number of
-buyers. A refusal or a failed check counts as no finding.
+buyers. The worst of twenty cases is partly luck, so it is run again, ten times as often, on fresh data.
+A refusal or a failed check counts as no finding.
 """
 
 import sys
@@ -96,8 +97,12 @@ DESIGNS: dict[str, tuple[Callable[..., Any], Callable[[Any], bool]]] = {
 }
 
 
-def false_positives(name: str, share: float, buyers: int, runs: int) -> float:
-    random, (run, finding), count = np.random.default_rng([buyers, round(100 * share)]), DESIGNS[name], 0
+def false_positives(name: str, share: float, buyers: int, runs: int, seed: int = 0) -> float:
+    random, (run, finding), count = (
+        np.random.default_rng([buyers, round(100 * share), seed]),
+        DESIGNS[name],
+        0,
+    )
     for _ in range(runs):
         try:
             count += finding(run(members(random, share, buyers), share, random))
@@ -111,15 +116,17 @@ def rows(runs: int, word: str) -> Iterator[list[str]]:
         if word in name:
             with progress(name):
                 rates = {case: false_positives(name, *case, runs) for case in product(SHARES, BUYERS)}
-            share, buyers = max(rates, key=rates.__getitem__)
-            worst = f"{rates[share, buyers]:.1%} ({share:.0%} in one arm, {buyers} buyers)"
-            yield [name, f"{np.mean([*rates.values()]):.1%}", worst]
+                share, buyers = max(rates, key=rates.__getitem__)
+                again = false_positives(name, share, buyers, 10 * runs, seed=1)
+            worst = f"{share:.0%} in one arm, {buyers} buyers"
+            yield [name, f"{np.mean([*rates.values()]):.1%}", worst, f"{again:.1%}"]
 
 
-def main(runs: str = "400", word: str = "") -> None:
+def main(runs: str = "200", word: str = "") -> None:
     cases = len(SHARES) * len(BUYERS)
     markdown(
-        ["Design", f"Mean of {cases} cases", f"Worst case, of {int(runs):,} runs"], rows(int(runs), word)
+        ["Design", f"Mean of {cases} cases", "Worst case", f"That case, over {10 * int(runs):,} fresh runs"],
+        rows(int(runs), word),
     )
 
 

@@ -129,12 +129,15 @@ def _for_few_units(found: Contrast, table: Measures) -> Contrast:
     if not (found.se and min(units) < MANY_EVENTS and (table.per is not None or uneven_clusters)):
         return found
     variances = [arm.variance for arm in found.noise]
-    power = 1 if table.per is None else 2  # A ratio's unequal denominators need the jackknife's factor.
+    # A ratio's unequal denominators need the jackknife's factor, and leave about half the degrees of freedom.
+    power = 1 if table.per is None else 2
     unbiased = sum(
         each * (count / (count - 1)) ** power for each, count in zip(variances, units, strict=True)
     )
     return replace(
-        found, df=min(found.df, welch_df(variances, units)), inflation=math.sqrt(unbiased / sum(variances))
+        found,
+        df=min(found.df, max(welch_df(variances, units) / power, 1)),
+        inflation=math.sqrt(unbiased / sum(variances)),
     )
 
 
