@@ -68,3 +68,34 @@ def test_a_sample_of_each_flights_sessions_is_noticed():
 def test_the_logged_policy_has_no_lift():
     result = evaluate(campaign(), flights(30).log(UNIFORM), policy="logged")
     assert result.difference.low == result.difference.high == 0
+
+
+@pytest.mark.parametrize("policy", ["bandit", "uniform"])
+def test_a_period_with_nothing_left_to_sell_has_no_lift(policy):
+    log = flights(2).log(UNIFORM)
+    gone = np.arange(len(log["p"])) >= 50
+    for name, value in {"stock_left": 0, "quantity": 0, "offer": "none", "p": 1}.items():
+        log[name] = np.where(gone, value, log[name])
+    result = evaluate(campaign(), log, policy=policy)
+    assert (result.verdict, result.no_offer_share, result.difference.value) == ("inconclusive", 1, 0)
+    assert "<svg" in result._repr_html_()
+
+
+def test_a_stock_that_cannot_run_out_changes_nothing():
+    log = flights(30).log(UNIFORM)
+    log = {name: values[log["stock_left"] > 0] for name, values in log.items()}
+    blind = campaign().model_copy(update={"log": campaign().log.model_copy(update={"stock_left": None})})
+    plenty, none = (
+        evaluate(rules, log | {"stock_left": np.full(len(log["p"]), 10**9)}, holdout=1, policy="always:off60")
+        for rules in (campaign(), blind)
+    )
+    assert plenty.difference.value == pytest.approx(none.difference.value, rel=1e-4)
+
+
+def test_a_long_log_keeps_each_stock_in_one_part(monkeypatch):
+    log = flights(60).log(UNIFORM)
+    whole = evaluate(campaign(), log, holdout=1, policy="always:off45")
+    monkeypatch.setattr("offerpilot.offline_eval.sessions.PART_ROWS", 2_500)
+    split = evaluate(campaign(), log, holdout=1, policy="always:off45")
+    assert vars(split.baseline) == pytest.approx(vars(whole.baseline))
+    assert split.difference.value == pytest.approx(whole.difference.value, abs=0.5)
