@@ -24,6 +24,14 @@ def test_a_purchase_after_a_decline_is_booked(server):
     )
 
 
+def test_a_purchase_is_called_booked_once_however_its_repeats_fare(server):
+    server.sell("s")
+    with server.redis.full():
+        assert server.outcome("s", 1_000).status_code == 503
+    server.recovered()
+    assert server.outcome("s", 1_000).json()["status"] == "repeated"
+
+
 def test_an_earlier_offer_stays_payable_after_a_lower_max_quantity(server, tmp_path):
     server.offer("s", "off40")
     server.publish(train(tmp_path / "lower", pricing={"max_quantity": 100}))

@@ -27,8 +27,14 @@ local function purchase(transfer, posting, revenue)
   local earlier = transfer.receipts[key]
   if earlier then
     if earlier[1] ~= quantity or earlier[2] ~= revenue or earlier[3] ~= posting.unfilled then return {'conflict'} end
-    local untold = earlier[4]
-    earlier[4], changed[posting.session] = posting.kind == layout.HELD_UP and (untold or 'booked') or nil, transfer
+    -- The receipt ends with a verdict not yet told, or the time of the request that may have been told it.
+    local untold = type(earlier[4]) == 'string' and earlier[4]
+    if posting.kind ~= layout.HELD_UP then
+      earlier[4] = nil
+    elseif earlier[4] == posting.at then
+      earlier[4] = 'booked'
+    end
+    changed[posting.session] = transfer
     return {untold or 'repeated'}, true
   end
   if receipts_in(transfer) >= layout.MAX_RECEIPTS then return {'too_often'} end
@@ -48,7 +54,7 @@ local function purchase(transfer, posting, revenue)
   close(transfer, SOLD)
   sell(transfer, posting, quantity, revenue, first and quantity + posting.unfilled or 0)
   local verdict = late and 'late' or 'booked'
-  transfer.receipts[key] = {quantity, revenue, posting.unfilled, posting.kind == layout.HELD_UP and verdict or nil}
+  transfer.receipts[key] = {quantity, revenue, posting.unfilled, posting.kind == layout.HELD_UP and verdict or posting.at}
   transfer.row = ''
   if posting.unfilled > 0 then count('unfilled', posting.unfilled) end
   if late then count('late', 1) end
