@@ -22,7 +22,7 @@ from offerpilot.ledger.events import FORMAT, Keys
 from offerpilot.service.runtime.embedded_redis import redis_at
 from offerpilot.sidecar.archiver import Archiver
 
-SIZES = (10_000, 100_000, 1_000_000)
+SIZES = (3_000, 30_000, 300_000)
 RATE, REFUNDED, WHY_BYTES, PAGE = 5, 0.03, 60, 10_000
 
 

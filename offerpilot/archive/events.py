@@ -28,6 +28,7 @@ FIELDS = {
 }
 JSON_FIELDS = ("probabilities", "eligible")
 FIELD_ORDER = "context_fields"  # the names in a context, as JSON: an explanation refers to them by place
+REFUND_FIELDS = ["id", "session_id", "began", "refund_id", "quantity", "revenue"]
 SEARCHED = ("session_id", "member_id")  # `explain` and `forget` skip files by a Bloom filter on these
 FALSE_POSITIVES = 0.002
 UNIQUE = (*SEARCHED, "id", "time", "why", "probabilities", "conversion")  # a dictionary only slows these
@@ -42,6 +43,17 @@ def read_events(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
             return file.read(columns)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def read_refunds(paths: Sequence[Path]) -> pa.Table:
+    """The refunds in these files. A refund may come on any day after its session."""
+    found = [events_table([]).select(REFUND_FIELDS)]
+    for path in paths:
+        began = read_events(path, ["began"])
+        if began.num_columns and began[0].null_count < len(began):
+            table = read_events(path, REFUND_FIELDS)
+            found.append(table.filter(table["began"].is_valid()))
+    return pa.concat_tables(found).combine_chunks()
 
 
 def write_events(path: Path, table: pa.Table) -> None:

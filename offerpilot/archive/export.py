@@ -7,7 +7,7 @@ import orjson
 import pyarrow as pa
 from pyarrow import compute
 
-from offerpilot.archive.events import read_events
+from offerpilot.archive.events import read_events, read_refunds
 from offerpilot.archive.layout import DAY, daily_file, day_name, event_files, position, read_settings
 from offerpilot.archive.locks import days_lock
 from offerpilot.archive.sessions import ArchiveTable
@@ -24,11 +24,15 @@ def export_sessions(folder: Path) -> None:
     done = {day: stored[day] for day in days if day in stored and daily_file(folder, day).exists()}
     last, stale = _changed(folder, files, done)
     done |= {day: last for day in done if day not in stale}
-    for day in sorted(stale | (set(days) - set(done)), reverse=True):
+    due = sorted(stale | (set(days) - set(done)), reverse=True)
+    refunds = read_refunds([path for path in files if due and path.parent.name >= due[-1]])
+    for day in due:
         with days_lock(folder):
             if day in (now := list(dict.fromkeys(path.parent.name for path in event_files(folder)))):
                 with atomic_write(daily_file(folder, day)) as draft:
-                    ArchiveTable(folder, slice(now.index(day), now.index(day) + 1)).write_parquet(draft)
+                    ArchiveTable(folder, slice(now.index(day), now.index(day) + 1), refunds).write_parquet(
+                        draft
+                    )
         done[day] = last
         with atomic_write(folder / PROGRESS) as draft:
             draft.write_bytes(orjson.dumps(done))

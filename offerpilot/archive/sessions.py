@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from offerpilot.archive.events import events_table, read_events
+from offerpilot.archive.events import events_table, read_events, read_refunds
 from offerpilot.archive.layout import CONTEXT, IDS_PER_DAY, POSITION, day_number, event_files, read_settings
 from offerpilot.columns.cells import Column, to_numpy
 from offerpilot.columns.engine import Part, connect, explained, file_list, identifier, literal
@@ -60,12 +60,20 @@ COLUMNS = {
         name: f"coalesce(outcome.{name}, 0)" for name in ("unfilled", "refunded_quantity", "refunded_revenue")
     },
 }
+# A refund that a failover made the caller repeat counts once.
+_REFUNDS = f"""create temp table refunds as
+    select distinct on (session_id, began, refund_id)
+        session_id, began, quantity, revenue::varchar::decimal(38, 18) as revenue
+    from refund_events order by {POSITION} desc"""
 
 
 class ArchiveTable(QueryTable):
-    """Sessions that began on a run of the archive's days with traffic."""
+    """Sessions that began on a run of the archive's days with traffic.
 
-    def __init__(self, folder: Path, days: slice = slice(None)) -> None:
+    Tables of many runs can share `refunds`, the result of `read_refunds` from the earliest run on.
+    """
+
+    def __init__(self, folder: Path, days: slice = slice(None), refunds: pa.Table | None = None) -> None:
         self.settings = read_settings(folder)
         self._engine, self._spill = connect(), tempfile.TemporaryDirectory(prefix="offerpilot-")
         self._engine.execute(f"set temp_directory = {literal(self._spill.name)}")
@@ -73,13 +81,16 @@ class ArchiveTable(QueryTable):
             self._engine.execute("set threads = 1")
         paths = event_files(folder)
         self._days = {day: list(run) for day, run in groupby(paths, lambda path: path.parent.name)}
+        self._chosen = list(self._days)[days]
+        if refunds is None:
+            refunds = read_refunds([p for p in paths if self._chosen and p.parent.name >= self._chosen[0]])
+        self._engine.register("refund_events", refunds)
         # The newest file may be replaced at any moment, so it is read once, whole.
         self._newest = paths[-1] if paths else None
         self._engine.register("newest", read_events(self._newest) if self._newest else events_table([]))
         self._engine.register("blank", events_table([]))  # gives format 1's files the later columns
-        self._chosen = list(self._days)[days]
         with explained(str(folder)), progress("Joining sessions"):
-            self._gather_refunds()
+            self._engine.execute(_REFUNDS)
             joined = [self._join(block) for block in self._blocks()]
             context = list(dict.fromkeys(name for _, names in joined for name in names))
             cut = self._unsettled_from(joined[-1][0])
@@ -123,16 +134,6 @@ class ArchiveTable(QueryTable):
                 f"from read_parquet({file_list(sealed)}, union_by_name = true, hive_partitioning = false)"
             ]
         return f"(select *, {POSITION} as position from ({' union all by name '.join(sources)}))"
-
-    def _gather_refunds(self) -> None:
-        """A refund may come on any later day. One that a failover made the caller repeat counts once."""
-        later = [day for day in self._days if self._chosen and day >= self._chosen[0]]
-        self._engine.execute(
-            "create temp table refunds as "
-            "select session_id, began, quantity, revenue::varchar::decimal(38, 18) as revenue "
-            f"from (select distinct on (session_id, began, refund_id) * from {self._events(later)} "
-            "where kind = 'refund' order by position desc)"
-        )
 
     def _join(self, block: Sequence[str]) -> tuple[str, list[str]]:
         """The SQL of a block's sessions, and the context fields that they have."""

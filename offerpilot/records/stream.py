@@ -1,5 +1,6 @@
 """Searching and rewriting the events that wait in Redis for the sidecar."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,12 +33,12 @@ return 1
 
 def waiting_events(client: Any, keys: Keys, field: str, value: str) -> list[Event]:
     """The events in the stream that have this value, oldest first."""
-    found = []
+    # Only events that hold the value's longest plain part, which no JSON writer escapes, are parsed.
+    found, part = [], max(re.findall(r"[\w-]*", value, re.ASCII), key=len).encode()
     for page in _pages(client, keys):
         for entry, fields in page:
-            kind, data = read_event(fields)
-            if data.get(field) == value:
-                found.append((entry.decode(), kind, data))
+            if part in fields[b"data"] and (event := read_event(fields))[1].get(field) == value:
+                found.append((entry.decode(), *event))
     return found
 
 

@@ -62,6 +62,8 @@ def run_sidecar(
     """
     campaign, folder, stop = campaign_of(model), Path(archive), stop or threading.Event()
     _check_schedule(campaign, policies, every, days)
+    if policies and isinstance(model, Campaign):
+        raise InputError("evaluations read the campaign afresh, so give its file or the model's folder")
     Upkeep(retrain, history, keep_days).checked()
     folder.mkdir(parents=True, exist_ok=True)
     jobs = {"export": Job(EXPORT_SECONDS, "export", folder)}

@@ -69,6 +69,9 @@ def evaluate(folder: Path, source: str, days: str, *policies: str) -> None:
 
 
 def retrain(folder: Path, seconds: str, *history: str) -> None:
+    with suppress(OSError):  # Linux may share the CPU by session first, where only this counts.
+        if os.getsid(0) == os.getpid():
+            Path("/proc/self/autogroup").write_text(str(NICENESS))
     from offerpilot.retraining import cycle
 
     cycle.retrain(folder, os.environ[REDIS_VARIABLE], float(seconds), history)
@@ -79,9 +82,6 @@ TASKS: dict[str, Callable[..., None]] = {task.__name__: task for task in (export
 
 def main(task: str, folder: str, *arguments: str) -> None:
     os.nice(NICENESS)
-    with suppress(OSError):  # Linux may share the CPU by session first, where only this counts.
-        if os.getsid(0) == os.getpid():
-            Path("/proc/self/autogroup").write_text(str(NICENESS))
     start_log()
     threading.Thread(target=_end_with_sidecar, daemon=True).start()
     try:
