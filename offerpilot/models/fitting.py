@@ -88,7 +88,7 @@ def fit(campaign: Campaign, log: "Log") -> Model:
         centre,
         scale,
         prior,
-        _typical_context(encoder, rows[recent]),
+        _commonest_segment(campaign, log) | _typical_context(encoder, rows[recent]),
         len(history),
         float(log.time[-1]) if len(log) and log.time is not None else None,
     )
@@ -129,6 +129,13 @@ def _quantity_spread(ratios: np.ndarray, campaign: Campaign) -> tuple[np.ndarray
     values /= values.mean()
     bands = np.split(values, np.searchsorted(ranks, BANDS[1:-1]))
     return np.array([band.mean() for band in bands]), max(float(values.var()), LEAST_DISPERSION)
+
+
+def _commonest_segment(campaign: Campaign, log: "Log") -> dict[str, Any]:
+    per, segment = campaign.constraints.per, log.segment
+    if not per or segment is None or not len(codes := segment.codes[segment.codes >= 0]):
+        return {}
+    return {per: segment.levels[np.bincount(codes).argmax()]}
 
 
 def _typical_context(encoder: Encoder, rows: np.ndarray) -> dict[str, Any]:

@@ -15,10 +15,13 @@ from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.policy.constraints import budget, floor, stock
 from offerpilot.service.decisions import OVERFLOW, group_account
 from offerpilot.service.progress import parse_progress
+from offerpilot.service.recent import Counts, Marks, counts_of, gained, marked
 from offerpilot.service.settings import Settings
 
 TIMEOUT_SECONDS = 2.0
 HISTORY_POINTS = 900
+CHARTED = ("sessions", "purchases", "revenue", "margin")
+MARKS = "marks"  # a field of the state
 STOCKS_LISTED = 50
 GROUPS = ("control", "shadow", "holdout")
 EMPTY = np.zeros(1, ACCOUNT)[0]
@@ -82,16 +85,26 @@ class StatusReader:
 
     async def record_history(self) -> None:
         """Add a point for the live page, if there has been traffic since the last one."""
-        status, key = await self.read(detail=False), self.store.keys.history
-        point = {name: status[name] for name in ("sessions", "purchases", "revenue", "ppp", "lambda")}
-        point["mix"] = {offer_id: offer["window_share"] for offer_id, offer in status["offers"].items()}
-        deadline = within(TIMEOUT_SECONDS)
-        last = orjson.loads(await self.store.call("LINDEX", key, -1, deadline=deadline) or "{}")
-        if any(point[name] != last.get(name, 0) for name in ("sessions", "purchases")):
+        status, keys, deadline = await self.read(detail=False), self.store.keys, within(TIMEOUT_SECONDS)
+        marks, counts, now = await self._marks(), counts_of(status), self._ledger.now()
+        if not marks or marks[-1][1] != counts:
+            stored = orjson.dumps(marked(marks, counts, now))
+            await self.store.call("HSET", keys.state, MARKS, stored, deadline=deadline)
+        point = {name: status[name] for name in (*CHARTED, "ppp", "floor")}
+        point["control"] = {name: status["control"][name] for name in CHARTED}
+        last = orjson.loads(await self.store.call("LINDEX", keys.history, -1, deadline=deadline) or "{}")
+        if counts["sessions"] and last != point | {"time": last.get("time")}:
             await self.store.call(
-                "RPUSH", key, orjson.dumps(point | {"time": self._ledger.now()}), deadline=deadline
+                "RPUSH", keys.history, orjson.dumps(point | {"time": now}), deadline=deadline
             )
-            await self.store.call("LTRIM", key, -HISTORY_POINTS, -1, deadline=deadline)
+            await self.store.call("LTRIM", keys.history, -HISTORY_POINTS, -1, deadline=deadline)
+
+    async def recent(self, status: dict[str, Any]) -> Counts:
+        return gained(await self._marks(), counts_of(status), self._ledger.now())
+
+    async def _marks(self) -> Marks:
+        stored = await self.store.call("HGET", self.store.keys.state, MARKS, deadline=within(TIMEOUT_SECONDS))
+        return orjson.loads(stored or "[]")
 
     async def history(self) -> bytes:
         points = await self.store.call(
@@ -141,12 +154,16 @@ class StatusReader:
                     "price": None if campaign.price_list.needs_list_price else terms.price,
                     "retired": offer_id in settings.retired,
                     "sessions": served["bandit"][offer_id],
+                    "control_sessions": sum(served[arm][offer_id] for arm in GROUPS),
                     "share": _ratio(served["bandit"][offer_id], offered),
                     "window_share": _ratio(places[offer_id], len(recent)),
                     "reasons": reasons[offer_id],
                 }
                 for offer_id, terms in settings.offers.items()
             },
+            "per": rules.per,
+            "events_kept": campaign.serving.drop_events_seconds is None,
+            "window": rules.window,
             "min_share": rules.min_share,
             "window_risk": rules.window_risk,
             "windows": int(own["windows"]),
@@ -164,6 +181,7 @@ class StatusReader:
             status["segments"] = {
                 name: _sales(campaign, accounts[row]["count"], accounts[row])
                 | {"slack": float(accounts[row]["posted"] / scale + rules.opening_reserve)}
+                | {"floor": _floor(campaign, accounts[row])}
                 for name, row in sorted(self._family(floor.SEGMENT).items())
             }
             status["stocks"] = self._stocks(campaign)

@@ -99,7 +99,8 @@ class Replica:
 
     def books(self):
         """The status, less what moves with the clock."""
-        return {key: value for key, value in self.status().items() if not key.endswith("lag_seconds")}
+        moving = ("lag_seconds", "problems", "redis_memory_share")
+        return {key: value for key, value in self.status().items() if not key.endswith(moving)}
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)

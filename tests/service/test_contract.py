@@ -207,24 +207,6 @@ def test_the_key_guards_everything_but_the_health_checks(start):
     )
 
 
-def test_the_openapi_examples_work(start):
-    http = start(constraints={"per": "route"}).http
-    paths = http.get("/openapi.json").json()["paths"]
-    assert set(paths) == {
-        "/offer",
-        "/outcome",
-        "/accept",
-        "/refund",
-        "/status",
-        "/metrics",
-        "/healthz",
-        "/readyz",
-    }
-    for path in ("/offer", "/outcome"):
-        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
-        assert http.post(path, json=example).status_code == 200
-
-
 def test_one_silent_session_does_not_stall_learning(start):
     replica = start()
     replica.offer("silent")

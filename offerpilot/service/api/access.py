@@ -4,7 +4,7 @@ import secrets
 from base64 import b64decode
 from contextlib import suppress
 
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from offerpilot.service.requests import Refusal
@@ -13,6 +13,11 @@ OPEN_PATHS = ("/healthz", "/readyz")
 NO_KEY = (
     "send the API key as `Authorization: Bearer KEY`; in a browser, give any name and the key as password"
 )
+NO_PASSWORD = """This page needs a password.
+
+Reload it, and type anything as the user name and the service's API key as the password.
+The key is the value of OFFERPILOT_API_KEY on the server: ask whoever runs it.
+"""
 CHALLENGE = {"www-authenticate": 'Basic realm="offerpilot"'}
 
 
@@ -37,7 +42,11 @@ def check_caller(scope: Scope, key: str | None) -> None:
 
 def behind_key(app: ASGIApp, key: str | None) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        allowed = scope["path"] in OPEN_PATHS or has_key(scope, key)
-        await (app if allowed else JSONResponse({"detail": NO_KEY}, 401, CHALLENGE))(scope, receive, send)
+        if scope["path"] in OPEN_PATHS or has_key(scope, key):
+            await app(scope, receive, send)
+        elif b"text/html" in dict(scope["headers"]).get(b"accept", b""):
+            await PlainTextResponse(NO_PASSWORD, 401, CHALLENGE)(scope, receive, send)
+        else:
+            await JSONResponse({"detail": NO_KEY}, 401, CHALLENGE)(scope, receive, send)
 
     return guarded

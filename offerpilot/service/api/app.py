@@ -17,20 +17,20 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import generate_latest
 from starlette.routing import Router
 
-from offerpilot.archive.journal import JournalMetrics
+from offerpilot.archive.journal import Journal, JournalMetrics
 from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.service.api.access import behind_key
 from offerpilot.service.api.metrics import Meters
-from offerpilot.service.api.openapi import document
+from offerpilot.service.api.openapi import INTRODUCTION, document
 from offerpilot.service.api.routes import check_in_routes
 from offerpilot.service.batcher import Batcher
 from offerpilot.service.learner import Housekeeper
 from offerpilot.service.precompile import compile_everything
+from offerpilot.service.problems import ARCHIVER_SECONDS, find_problems
 from offerpilot.service.serving import Serving
 from offerpilot.service.status import StatusReader
 
 START_SECONDS = 10.0
-STALLED_SECONDS = 15.0  # a lone server's archiver takes events within six
 log = logging.getLogger("offerpilot")
 
 
@@ -67,8 +67,9 @@ def _pages(
     """Everything that is read with GET."""
     app = FastAPIOffline(
         title=f"offerpilot: {campaign_name}".replace("<", "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}"),
-        description="Ask `/offer` what to show, then tell `/outcome` what was bought.",
+        description=INTRODUCTION,
         version=version("offerpilot"),
+        redoc_url=None,  # ReDoc fetches its logo from its makers' site
     )
     app.openapi = lambda: document(app, current().serving, keyed)  # type: ignore[method-assign]
 
@@ -76,17 +77,27 @@ def _pages(
     async def unreachable(request: Request, error: StorageError) -> Response:
         return JSONResponse({"detail": "Redis is out of reach"}, 503)
 
+    async def report() -> dict[str, Any]:
+        figures, steps = await reader.read(), Journal(Path(archive)).steps if archive else []
+        figures |= {
+            "recent": await reader.recent(figures),
+            "redis_up": current().redis_up,
+            "redis_memory_share": await reader.memory_share(),
+            "retraining": steps[-1] if steps else None,
+        }
+        return {"problems": find_problems(figures)} | figures
+
     @app.get("/status", responses={503: {"description": "Redis is out of reach"}})
     async def status() -> Response:
-        """The books of the whole campaign, the same from every replica."""
-        return Response(orjson.dumps(await reader.read()), media_type="application/json")
+        """What needs attention, and the books of the whole campaign."""
+        return Response(orjson.dumps(await report()), media_type="application/json")
 
     @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> bytes:
         """Prometheus metrics."""
         figures = None
         with suppress(StorageError):
-            figures = await reader.read() | {"redis_memory_share": await reader.memory_share()}
+            figures = await report()
         retraining = generate_latest(JournalMetrics(campaign_name, Path(archive))) if archive else b""
         return current().meters.render(figures, current().redis_up and figures is not None) + retraining
 
@@ -100,7 +111,7 @@ def _pages(
         """The worker can make offers. It can without Redis too, so that outage must not unlist it."""
         if archive and current().redis_up:
             with suppress(StorageError):
-                if (await reader.read(detail=False))["sidecar_lag_seconds"] > STALLED_SECONDS:
+                if (await reader.read(detail=False))["sidecar_lag_seconds"] > ARCHIVER_SECONDS:
                     return {"status": "not archiving"}
         return {"status": "ok" if current().redis_up else "fallback"}
 
@@ -111,6 +122,10 @@ def _pages(
     @app.get("/history", include_in_schema=False)
     async def history() -> Response:
         return Response(await reader.history(), media_type="application/json")
+
+    @app.get("/redoc", include_in_schema=False)
+    async def reference() -> Response:
+        return RedirectResponse("docs")
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:

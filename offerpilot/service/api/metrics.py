@@ -8,6 +8,8 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from offerpilot.service.problems import CHECKS
+
 BUCKETS = (0.0005, 0.001, 0.002, 0.003, 0.004, 0.006, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 # Figures that go out under their names in /status.
 COUNTERS = {
@@ -109,6 +111,9 @@ class _Figures:
                 yield self._one(
                     "gauge", f"{prefix}_{name}".removesuffix("_count"), meaning, status[prefix][name]
                 )
+        found = {problem["name"] for problem in status["problems"]}
+        problems = [({"kind": name}, int(name in found)) for name in CHECKS]
+        yield self._many("gauge", "problem", "1 while /status lists this problem", problems)
         withheld = [({"reason": reason}, count) for reason, count in status["no_offers"].items()]
         yield self._many("counter", "no_offers", "Sessions that got no offer", withheld)
         offers, segments = status["offers"].items(), status["segments"].values()
