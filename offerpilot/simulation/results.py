@@ -5,12 +5,15 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from offerpilot.campaign import Campaign
-from offerpilot.reports import Page, Result, Section
+from offerpilot.reports import Check, Page, Result, Section
 from offerpilot.simulation.trial import Audit
-from offerpilot.text import format_table, number
+from offerpilot.text import number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MONEY, SHARE = ",.2f", ".1%"
+USUAL_RISK = 0.02
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Setting:
     warm_up: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Simulation(Result):
     campaign: Campaign
     about: str
@@ -52,7 +55,7 @@ class Simulation(Result):
         return [self._setting(risk) for risk in sorted({run.window_risk for run in self.runs})]
 
     def _setting(self, risk: float) -> Setting:
-        runs = [run for run in self.runs if run.window_risk == risk]
+        runs = self._runs(risk)
         audits = [run.audit for run in runs]
         revenue, best = fmean(a.revenue for a in audits), fmean(run.oracle for run in runs)
         ppps = [a.ppp for a in audits if a.ppp is not None]
@@ -61,7 +64,7 @@ class Simulation(Result):
             risk,
             revenue,
             best,
-            revenue / best,
+            revenue / best if best else 1.0,
             fmean(ppps) if ppps else None,
             min(a.lowest_slack for a in audits),
             fmean(a.breached for a in audits),
@@ -75,60 +78,191 @@ class Simulation(Result):
             "world": self.campaign.name,
             "sessions": self.sessions,
             "delay": self.delay,
+            "rate": self.rate,
             "floor": self.campaign.pricing.floor,
             "settings": [asdict(setting) for setting in self.settings],
             "runs": [asdict(run) for run in self.runs],
         }
 
-    def _summary(self) -> str:
-        floor = number(self.campaign.pricing.floor)
-        return (
-            f"World {self.campaign.name}: {self.about}.\n{self.sessions:,} sessions, outcomes {self.delay} "
-            f"sessions late, floor {floor}, seeds: {len({r.seed for r in self.runs})}."
+    def rows(self) -> list[dict[str, Any]]:
+        return [asdict(setting) for setting in self.settings]
+
+    def page(self) -> Page:
+        settings, seeds = self.settings, sorted({run.seed for run in self.runs})
+        traffic = (
+            f"{self.rate:g} sessions a second, with late purchases and most declines silent"
+            if self.rate
+            else f"every outcome is reported {self.delay:,} sessions late"
         )
-
-    def _table(self) -> list[list[str]]:
-        columns = [
-            {
-                "window_risk": f"{s.window_risk:g}",
-                "revenue per session": f"{s.revenue:,.2f}",
-                "share of the oracle's": f"{s.share_of_oracle:.1%}",
-                "campaign PPP": number(s.ppp),
-                "ever under the floor": "yes" if s.lowest_slack < 0 else "no",
-                "windows breached, realised": f"{s.breached:.1%}",
-                "windows breached, expected": f"{s.expected_breached:.1%}",
-                "usage floor met from session": f"{s.warm_up:,}" if s.warm_up < self.sessions else "not yet",
-            }
-            | {f"share of {offer}": f"{share:.1%}" for offer, share in s.shares.items()}
-            for s in self.settings
-        ]
-        return [[name, *(column[name] for column in columns)] for name in columns[0]]
-
-    def __str__(self) -> str:
-        return f"{self._summary()}\n\n{format_table(self._table())}"
+        about = {
+            "World": self.about,
+            "Sessions": self.sessions,
+            "Traffic": traffic,
+            "Floor": self._floor or "none",
+            "Seeds": f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"{seeds[0]} only",
+        }
+        oracle = (
+            "The oracle knows each passenger's chance of buying, and plans each flight's seats exactly."
+            if self.runs[0].audit.load_factor is not None
+            else "The oracle knows every customer's response, and holds the floor and shares only on average."
+        )
+        spread = "Figures are means over the seeds, with the lowest and highest in brackets."
+        sections = [Section("Results", spread if len(seeds) > 1 else "", self._table())]
+        if len(settings) > 1:
+            sections.insert(0, Section("What caution costs", figure=self.figure))
+        title, detail = f"Simulation of {self.campaign.name}", self._caution()
+        if len(seeds) == 1:
+            detail += " This is one run, and another seed would differ: --seeds 5 shows by how much."
+        return Page(title, self._answer(), detail, about, self._checks(), [oracle], sections)
 
     def figure(self) -> "Figure":
-        """Revenue against `window_risk`, each point marked with the share of windows really breached."""
-        from offerpilot.reports.plots import new_figure
+        """Revenue against `window_risk`, with the share of windows really breached under each setting."""
+        from offerpilot.reports.plots import BLUE, GREY, new_figure
 
         figure, axes = new_figure()
-        settings = self.settings
-        axes.set_xscale("symlog", linthresh=0.005, linscale=0.3)
-        axes.plot([s.window_risk for s in settings], [s.revenue for s in settings], "o-", clip_on=False)
-        for s in settings:
-            place = (s.window_risk, s.revenue)
-            axes.annotate(f"{s.breached:.1%}", place, (0, 8), textcoords="offset points", ha="center", size=9)
-        axes.axhline(settings[0].oracle, color="grey", linestyle="--", label="oracle")
-        axes.set_xticks([s.window_risk for s in settings], [f"{s.window_risk:g}" for s in settings])
-        axes.minorticks_off()
-        axes.set(xlabel="window_risk (labels: windows really breached)", ylabel="revenue per session")
+        settings, risks = self.settings, [setting.window_risk for setting in self.settings]
+        several = len(self.runs) > len(settings)
+        axes.plot([s.revenue for s in settings], "o-", label="bandit, mean" if several else "bandit, one run")
+        if several:
+            places = [risks.index(run.window_risk) for run in self.runs]
+            revenues = [run.audit.revenue for run in self.runs]
+            axes.plot(places, revenues, ".", color=BLUE, alpha=0.4, label="each seed")
+        axes.axhline(settings[0].oracle, color=GREY, linestyle="--", label="oracle")
+        axes.set_xticks(range(len(settings)), [f"{s.window_risk:g}\n{s.breached:.1%}" for s in settings])
+        axes.set_xlabel("window_risk, and below it the share of windows really under the floor")
+        axes.set_ylabel(f"{self._earnings} per session")
         axes.legend(loc="lower right", frameon=False)
         return figure
 
-    def page(self) -> Page:
-        reading = "The oracle knows every customer's response and holds the floors only on average."
-        sections = [
-            Section("What caution costs", reading, figure=self.figure),
-            Section("Results", table=self._table()),
+    @property
+    def _earnings(self) -> str:
+        return "margin" if self.campaign.log.unit_cost or self.campaign.pricing.unit_cost else "revenue"
+
+    @property
+    def _floor(self) -> str:
+        pricing, rules = self.campaign.pricing, self.campaign.constraints
+        if not (pricing.floor or pricing.floor_share):
+            return ""
+        level = (
+            f"{pricing.floor_share:.0%} of list price"
+            if pricing.floor_share
+            else f"{number(pricing.floor)} a unit"
+        )
+        span = rules.floor_window if rules.floor_span[1] else f"{rules.floor_span[0]:,.0f} sessions"
+        return f"{level}{f', per {rules.per}' if rules.per else ''}, with windows of {span}"
+
+    @property
+    def _own_risk(self) -> float:
+        """The campaign's `window_risk`, or the nearest that was run."""
+        own = self.campaign.constraints.window_risk
+        return min((run.window_risk for run in self.runs), key=lambda risk: abs(risk - own))
+
+    def _runs(self, risk: float) -> list[Run]:
+        return [run for run in self.runs if run.window_risk == risk]
+
+    def _answer(self) -> str:
+        runs = self._runs(self._own_risk)
+        earned = _spread([run.audit.revenue for run in runs], MONEY)
+        share = self._setting(self._own_risk).share_of_oracle
+        opening = f"At window_risk {self._own_risk:g} the" if self._floor else "The"
+        return (
+            f"{opening} bandit earns {earned} of {self._earnings} a session, "
+            f"{share:.1%} of what an oracle that knows the truth does."
+        )
+
+    def _caution(self) -> str:
+        settings, own = self.settings, self._setting(self._own_risk)
+        if not self._floor:
+            return "There is no floor, so caution costs nothing."
+        if len(settings) == 1:
+            return (
+                f"Caution and learning together cost {own.oracle - own.revenue:{MONEY}} a session; "
+                f"--window-risk {min(own.window_risk, USUAL_RISK):g},1 shows the part that is caution."
+            )
+        careful, bold = settings[0] if own == settings[-1] else own, settings[-1]
+        pairs = zip(self._runs(careful.window_risk), self._runs(bold.window_risk), strict=True)
+        costs = [more.audit.revenue - less.audit.revenue for less, more in pairs]
+        verdict = "Caution costs" if min(costs) > 0 else "Caution has no clear cost: it gives up"
+        return (
+            f"{verdict} {_spread(costs, MONEY)} a session at {careful.window_risk:g}, against window_risk "
+            f"{bold.window_risk:g}. Windows under the floor are {careful.breached:.1%} with it and "
+            f"{bold.breached:.1%} without."
+        )
+
+    def _checks(self) -> list[Check]:
+        settings, rules, checks = self.settings, self.campaign.constraints, []
+        if self._floor:
+            lowest = min(setting.lowest_slack for setting in settings)
+            text = "Revenue per unit never fell under it, counting any opening reserve."
+            if lowest < 0:
+                text = f"Revenue fell {number(-lowest)} short. For late purchases, raise grace_seconds."
+            checks += [Check("Floor", lowest >= 0, text), self._windows_check()]
+        if rules.min_share:
+            met = max(setting.warm_up for setting in settings)
+            text = f"Every offer had {rules.min_share:.0%} of each window from session {met:,}."
+            if met >= self.sessions:
+                text = f"An offer was still short of {rules.min_share:.0%} at the end. Raise opening_reserve"
+                text += (
+                    " or lower min_share." if self.campaign.serving.confirm else ", or set confirm = true."
+                )
+            checks.append(Check("Minimum share", met < self.sessions, text))
+        return checks
+
+    def _windows_check(self) -> Check:
+        name, over = "Windows under the floor", [s for s in self.settings if s.breached > s.window_risk]
+        if not over:
+            seeds = sum(run.audit.breached > run.window_risk for run in self.runs)
+            but = f" on average, though not in {seeds} of {len(self.runs)} runs" if seeds else ""
+            return Check(name, True, f"Their share stayed within window_risk{but}.")
+        found = "; ".join(f"{s.breached:.2%} where window_risk allows {s.window_risk * 100:g}%" for s in over)
+        forced = ", or lower min_share, which forces offers below the floor" * bool(self.campaign.min_count)
+        return Check(
+            name, False, f"{found}. Lengthen floor_window, so that one sale weighs less in it{forced}."
+        )
+
+    def _table(self) -> list[list[str]]:
+        columns = [self._column(setting) for setting in self.settings]
+        return [[name, *(column[name] for column in columns)] for name in columns[0]]
+
+    def _column(self, setting: Setting) -> dict[str, str]:
+        """Only the rows that apply to this campaign and traffic."""
+        campaign, runs, floor = self.campaign, self._runs(setting.window_risk), bool(self._floor)
+        audit, best = runs[0].audit, self.settings[-1]
+        measures = [
+            (f"{self._earnings} per session", "revenue", MONEY, True),
+            ("after luck and refunds", "realised_revenue", MONEY, self.rate and audit.load_factor is None),
+            ("load factor", "load_factor", SHARE, audit.load_factor is not None),
+            ("revenue per unit (PPP)", "ppp", ",.5g", True),
+            ("windows under the floor", "breached", SHARE, floor),
+            ("windows expected under it", "expected_breached", SHARE, floor),
+            ("sales refused by /accept", "refused", SHARE, campaign.serving.confirm),
+            (
+                "returning members shown a dearer price",
+                "dearer",
+                SHARE,
+                self.rate and audit.load_factor is None,
+            ),
+            ("budget spent, fullest period", "budget_spent", SHARE, campaign.budget),
         ]
-        return Page(f"Simulation of {self.campaign.name}", self._summary(), sections=sections)
+        earned, *rest = (
+            (name, _spread([getattr(run.audit, field) for run in runs], style))
+            for name, field, style, applies in measures
+            if applies
+        )
+        column = {"window_risk": f"{setting.window_risk:g}", earned[0]: earned[1]}
+        column["share of the oracle's"] = f"{setting.share_of_oracle:{SHARE}}"
+        if len(self.settings) > 1:
+            column[f"cost against {best.window_risk:g}"] = f"{best.revenue - setting.revenue:{MONEY}}"
+        column |= rest
+        if campaign.min_count:
+            met = setting.warm_up < self.sessions
+            column["shares met from session"] = f"{setting.warm_up:,}" if met else "not yet"
+        return column | {f"share of {offer}": f"{share:{SHARE}}" for offer, share in setting.shares.items()}
+
+
+def _spread(values: list[float | None] | list[float], style: str) -> str:
+    """The mean over seeds, then their range if they differ."""
+    if not (known := [value for value in values if value is not None]):
+        return "n/a"
+    mean, low, high = (format(value, style) for value in (fmean(known), min(known), max(known)))
+    return mean if low == high else f"{mean} ({low} to {high})"
