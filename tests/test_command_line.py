@@ -39,3 +39,12 @@ def test_the_demo_holds_the_floor_and_its_curl_line_works():
     for process in started:
         with suppress(psutil.NoSuchProcess):
             assert process.status() == psutil.STATUS_ZOMBIE
+
+
+def test_the_demo_sells_the_seats_of_flights():
+    command = [sys.executable, "-m", "offerpilot", "demo", "--sessions=400", "--no-stay"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    ppp, floor = map(float, re.search(r"PPP ([\d.]+) against a floor of ([\d.]+)", shown).groups())
+    seats, sold = (int(re.search(rf"(\d+) {what}", shown)[1]) for what in ("seats to sell", "purchases,"))
+    assert ppp >= floor and "seats flown empty" in shown
+    assert re.search(rf"the bandit +[\d,]+ +{sold / seats:.1%} +{seats - sold}\n", shown)

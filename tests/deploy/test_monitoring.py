@@ -9,9 +9,11 @@ import sys
 from contextlib import ExitStack, suppress
 
 import httpx
+import pytest
 import yaml
 
 import offerpilot
+from offerpilot.campaign import load_campaign
 from offerpilot.ledger.connection import connect
 from offerpilot.service.runtime.embedded_redis import redis_at
 from tests.deploy.conftest import KEY, ROOT, run, tool
@@ -46,13 +48,20 @@ def check_in(url, sessions):
                 "days_since_purchase": None,
                 "tier": "new",
             }
-            client.post("/offer", json={"session_id": i, "context": context}).raise_for_status()
+            stock = {"id": "allowance", "left": 10**9 if i else 0, "to_come": 0}
+            offer = client.post("/offer", json={"session_id": i, "context": context, "stock": stock})
+            if not offer.raise_for_status().json()["offer_id"]:
+                continue
             client.post(
                 "/outcome", json={"session_id": i, "quantity": 30_000 * (i % 3 == 0)}
             ).raise_for_status()
 
 
-def test_every_panel_and_alert_finds_its_series(model, tmp_path):
+def test_every_panel_and_alert_finds_its_series(tmp_path):
+    campaign, model = load_campaign(ROOT / "examples/points.toml"), tmp_path / "model"
+    offerpilot.train(
+        campaign.changed(budget={"discount": 1e7}), offerpilot.sample_log("points", 1000), out=model
+    )
     port, sidecar_port = free_port(), free_port()
     with ExitStack() as stack:
 
@@ -90,9 +99,10 @@ def test_every_panel_and_alert_finds_its_series(model, tmp_path):
         assert [expression for expression in queries + alerted if not query(expression)] == []
 
 
-def test_the_load_test_reconciles_with_status(model, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--stock", "--accept", "--refunds", 0.5]])
+def test_the_load_test_reconciles_with_status(model, tmp_path, flags):
     with offerpilot.serve(model, data_dir=tmp_path, api_key=KEY) as url:
         offerpilot.rollout("50%", data_dir=tmp_path)
         options = ["--headless", "--host", url, "-u", 100, "-r", 100, "-t", 4, "--outcome-seconds", 1]
-        locust = [tool("locust"), "-f", ROOT / "loadtest/locustfile.py", *options]
+        locust = [tool("locust"), "-f", ROOT / "loadtest/locustfile.py", *options, *flags]
         assert "books agree" in run(*locust, env=os.environ | {"OFFERPILOT_API_KEY": KEY})
