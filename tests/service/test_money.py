@@ -95,10 +95,11 @@ def test_refunds_count_once_and_never_for_more_than_was_bought(start):
     assert [event["revenue"] for event in replica.events("refund")] == [50, 10, 140]
 
 
-def test_a_sale_can_be_refunded_past_retention(start):
+def test_a_sale_past_retention_can_be_refunded_and_is_not_booked_twice(start):
     replica = start(serving=BRIEF | {"retention_seconds": 1})
     sell(replica, "a", "off40", 1_000), replica.refund("a", "early", 100)
     eventually(lambda: not replica.redis("HLEN", replica.keys.transfers))
+    assert verdict(replica.outcome("a", 1_000, offer_id="off40")) == "repeated"
     refunds = [("early", 100), ("late", 400), ("late", 400), ("over", 501)]
     assert [verdict(replica.refund("a", *refund)) for refund in refunds] == [
         "repeated",

@@ -23,6 +23,7 @@ BAD_TERMS = [
     ({"stock": STOCK | {"to_come": -1}}, "stock.to_come"),
     ({"stock": STOCK | {"closes_at": "tonight"}}, "stock.closes_at"),
     ({"stock": STOCK | {"closes_at": "2031-05-02T09:15"}}, "stock.closes_at: should end in its time zone"),
+    ({"stock": STOCK | {"closes_at": "203105020915"}}, "stock.closes_at: should be a time such as"),
     ({"stock": STOCK | {"seats": 3}}, "stock.seats: not a field"),
 ]
 

@@ -61,9 +61,17 @@ local function purchase(transfer, posting, revenue)
   return {verdict}
 end
 
+-- Whether a purchase that names its offer, and so would be booked afresh, is one that is past retention.
+local function resent(posting)
+  local packed = posting.label ~= '' and call('HGET', keys.sales, posting.session)
+  local transfer = packed and revived(packed, posting.session)
+  local earlier = transfer and transfer.label == posting.label and transfer.receipts['p' .. posting.id]
+  return earlier and earlier[1] == posting.quantity
+end
+
 local function settle(posting)
   local transfer, units = transfer_of(posting.session), posting.quantity + posting.unfilled
-  if not transfer then return {'unknown'} end
+  if not transfer then return {resent(posting) and 'repeated' or 'unknown'} end
   if posting.label ~= '' and posting.label ~= transfer.label then
     return transfer.state == SOLD and {'conflict'} or {'other_offer', transfer.list_price, transfer.tally}
   end

@@ -1,18 +1,19 @@
 """The bodies of requests and replies, built for the campaign being served."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
 from pydantic import (
-    AfterValidator,
     AwareDatetime,
     ConfigDict,
     Field,
     GetPydanticSchema,
     TypeAdapter,
     ValidationError,
+    WrapValidator,
     with_config,
 )
 from pydantic_core import core_schema
@@ -28,6 +29,7 @@ from offerpilot.service.settings import Settings
 MAX_TEXT = 200
 MAX_PROBLEMS = 5
 MAX_COUNT = 1e15
+LEAST_TIMESTAMP = 1e9  # in 2001
 LEAST_PRICE_UNITS = 100  # of exact money, so that discounts are not lost to rounding
 
 
@@ -85,6 +87,14 @@ def _whole(least: int, most: float = MAX_COUNT) -> Any:
     return Annotated[float, Field(ge=least, le=most, multiple_of=1, json_schema_extra={"type": "integer"})]
 
 
+def _seconds(sent: Any, parse: Callable[[Any], datetime]) -> float:
+    """Bare digits are read as time since 1970, so "0915" or 20310502 would close a flight without a word."""
+    seconds = parse(sent).timestamp()
+    if seconds < LEAST_TIMESTAMP and ":" not in str(sent):
+        raise ValueError("should be a time such as 2031-05-02T09:15:00Z")
+    return seconds
+
+
 class Schemas:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -97,7 +107,7 @@ class Schemas:
         # The largest sale, and the revenue that may be reported for it, must stay exact.
         dearest = MAX_EXACT / campaign.scale / campaign.pricing.max_quantity / REVENUE_LIMIT
         list_price = Annotated[float, Field(gt=0, ge=LEAST_PRICE_UNITS / campaign.scale, le=dearest)]
-        closing = Annotated[AwareDatetime, Field(strict=False), AfterValidator(datetime.timestamp)]
+        closing = Annotated[AwareDatetime, Field(strict=False), WrapValidator(_seconds)]
         stock = {
             "id": Id,
             "left": _whole(0),
@@ -168,7 +178,7 @@ def _validate(adapter: TypeAdapter[Any], body: bytes) -> dict[str, Any]:
 
 def _describe(problem: Any, body: bytes) -> str:
     place = problem["loc"]
-    cause = problem["msg"].removeprefix("Input ")
+    cause = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         cause = "not a field of this request"
     elif problem["type"] == "multiple_of":
