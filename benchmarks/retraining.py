@@ -20,7 +20,7 @@ from offerpilot.retraining.scoring import forecast
 from offerpilot.simulation.drift import RESHAPED, UNCHANGED
 from offerpilot.simulation.trial import Trial
 
-FIRST_SEED, SEEDS, SPELLS, SESSIONS, RATE = 200, 10, 3, 40_000, 5
+FIRST_SEED, SEEDS, SPELLS, SESSIONS, RATE = 300, 10, 3, 40_000, 5
 START = 2e9  # later than any history
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import entr
 
 from offerpilot.logs import Log
 from offerpilot.models.fitting import fit
@@ -13,6 +14,9 @@ from offerpilot.retraining.challengers import training_logs
 from offerpilot.retraining.scoring import BLOCKS, Forecast, Gain, forecast
 
 ALPHA = 0.05  # the chance that a round publishes a challenger that is no better
+# Held-out sessions test only the offers that were shown. A slight gain there can hide a worse guess at the
+# others, so the gain must also be this share of the uncertainty (the entropy) in who buys.
+LEAST_GAIN = 0.005
 WATCH_ALPHA = 0.005  # smaller, since a watch looks many times
 RELIANCE_ALPHA = 0.025
 HELD_SHARE, MAX_HELD = 0.3, 20_000
@@ -73,6 +77,9 @@ def judge(live: Model, challengers: Sequence[Model], log: Log, served: int, cut:
         )
         if not gain.above_zero(ALPHA / len(challengers)):
             yield "it predicts worse" if gain.below_zero(ALPHA) else "it does not predict clearly better"
+        rate = np.count_nonzero(accepted) / len(accepted)
+        if gain.value < LEAST_GAIN * (entr(rate) + entr(1 - rate)):
+            yield "it predicts too little better to be worth a change"
         if not Gain.of(_blind(incumbent, accepted).losses(accepted, dispersion) - losses[best]).above_zero(
             ALPHA
         ):
