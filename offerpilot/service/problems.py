@@ -148,7 +148,7 @@ def offers_starved(status: Status) -> str | None:
         return None
     return (
         f"Short of the minimum share of {least * 100:g}%: {_listed(short)}. "
-        "Callers may be leaving it out of `eligible`, or the floor or budget may not cover it yet."
+        "Check what callers send as eligible; otherwise the floor or budget cannot cover it yet."
     )
 
 

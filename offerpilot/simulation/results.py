@@ -88,7 +88,7 @@ class Simulation(Result):
         return [asdict(setting) for setting in self.settings]
 
     def page(self) -> Page:
-        settings, seeds = self.settings, sorted({run.seed for run in self.runs})
+        seeds = sorted({run.seed for run in self.runs})
         traffic = (
             f"{self.rate:g} sessions a second, with late purchases and most declines silent"
             if self.rate
@@ -106,13 +106,14 @@ class Simulation(Result):
             if self.runs[0].audit.load_factor is not None
             else "The oracle knows every customer's response, and holds the floor and shares only on average."
         )
-        spread = "Figures are means over the seeds, with the lowest and highest in brackets."
-        sections = [Section("Results", spread if len(seeds) > 1 else "", self._table())]
-        if len(settings) > 1:
+        sections = [Section("Results", table=self._table())]
+        if self._floor:
             sections.insert(0, Section("What caution costs", figure=self.figure))
         title, detail = f"Simulation of {self.campaign.name}", self._caution()
         if len(seeds) == 1:
             detail += " This is one run, and another seed would differ: --seeds 5 shows by how much."
+        else:
+            detail += f" Figures are means of {len(seeds)} seeds, with the lowest and highest in brackets."
         return Page(title, self._answer(), detail, about, self._checks(), [oracle], sections)
 
     def figure(self) -> "Figure":
@@ -162,12 +163,12 @@ class Simulation(Result):
 
     def _answer(self) -> str:
         runs = self._runs(self._own_risk)
-        earned = _spread([run.audit.revenue for run in runs], MONEY)
+        earned = _spread([run.audit.revenue for run in runs])
         share = self._setting(self._own_risk).share_of_oracle
         opening = f"At window_risk {self._own_risk:g} the" if self._floor else "The"
         return (
             f"{opening} bandit earns {earned} of {self._earnings} a session, "
-            f"{share:.1%} of what an oracle that knows the truth does."
+            f"{share:.1%} of what an all-knowing oracle earns."
         )
 
     def _caution(self) -> str:
@@ -184,7 +185,7 @@ class Simulation(Result):
         costs = [more.audit.revenue - less.audit.revenue for less, more in pairs]
         verdict = "Caution costs" if min(costs) > 0 else "Caution has no clear cost: it gives up"
         return (
-            f"{verdict} {_spread(costs, MONEY)} a session at {careful.window_risk:g}, against window_risk "
+            f"{verdict} {_spread(costs)} a session at {careful.window_risk:g}, against window_risk "
             f"{bold.window_risk:g}. Windows under the floor are {careful.breached:.1%} with it and "
             f"{bold.breached:.1%} without."
         )
@@ -225,44 +226,52 @@ class Simulation(Result):
         return [[name, *(column[name] for column in columns)] for name in columns[0]]
 
     def _column(self, setting: Setting) -> dict[str, str]:
-        """Only the rows that apply to this campaign and traffic."""
-        campaign, runs, floor = self.campaign, self._runs(setting.window_risk), bool(self._floor)
-        audit, best = runs[0].audit, self.settings[-1]
-        measures = [
-            (f"{self._earnings} per session", "revenue", MONEY, True),
-            ("after luck and refunds", "realised_revenue", MONEY, self.rate and audit.load_factor is None),
-            ("load factor", "load_factor", SHARE, audit.load_factor is not None),
-            ("revenue per unit (PPP)", "ppp", ",.5g", True),
-            ("windows under the floor", "breached", SHARE, floor),
-            ("windows expected under it", "expected_breached", SHARE, floor),
-            ("sales refused by /accept", "refused", SHARE, campaign.serving.confirm),
-            (
-                "returning members shown a dearer price",
-                "dearer",
-                SHARE,
-                self.rate and audit.load_factor is None,
-            ),
-            ("budget spent, fullest period", "budget_spent", SHARE, campaign.budget),
-        ]
-        earned, *rest = (
-            (name, _spread([getattr(run.audit, field) for run in runs], style))
-            for name, field, style, applies in measures
-            if applies
+        """Means over the seeds, in the rows that apply to this campaign and traffic."""
+        campaign, boldest, floor = self.campaign, self.settings[-1], bool(self._floor)
+        audits = [run.audit for run in self._runs(setting.window_risk)]
+        stock, seeds, revenues = (
+            audits[0].load_factor is not None,
+            len(audits) > 1,
+            [a.revenue for a in audits],
         )
-        column = {"window_risk": f"{setting.window_risk:g}", earned[0]: earned[1]}
-        column["share of the oracle's"] = f"{setting.share_of_oracle:{SHARE}}"
-        if len(self.settings) > 1:
-            column[f"cost against {best.window_risk:g}"] = f"{best.revenue - setting.revenue:{MONEY}}"
-        column |= rest
+
+        def mean(field: str) -> float | None:
+            known = [value for audit in audits if (value := getattr(audit, field)) is not None]
+            return fmean(known) if known else None
+
+        rows = [
+            ("window_risk", setting.window_risk, "g", True),
+            (f"{self._earnings} per session", setting.revenue, MONEY, True),
+            ("in the lowest seed", min(revenues), MONEY, seeds),
+            ("in the highest seed", max(revenues), MONEY, seeds),
+            ("as booked, with luck and refunds", mean("realised_revenue"), MONEY, self.rate and not stock),
+            ("share of the oracle's", setting.share_of_oracle, SHARE, True),
+            (
+                "given up against the boldest",
+                boldest.revenue - setting.revenue,
+                MONEY,
+                len(self.settings) > 1,
+            ),
+            ("load factor", mean("load_factor"), SHARE, stock),
+            ("revenue per unit (PPP)", setting.ppp, ",.5g", True),
+            ("windows under the floor", setting.breached, SHARE, floor),
+            ("in the worst seed", max(audit.breached for audit in audits), SHARE, floor and seeds),
+            ("windows expected under it", setting.expected_breached, SHARE, floor),
+            ("sales refused by /accept", mean("refused"), SHARE, campaign.serving.confirm),
+            ("returning members shown a dearer price", mean("dearer"), SHARE, self.rate and not stock),
+            ("budget spent, fullest period", mean("budget_spent"), SHARE, campaign.budget),
+            *((f"share of {offer}", share, SHARE, True) for offer, share in setting.shares.items()),
+        ]
+        column = {
+            name: "n/a" if x is None else format(x, style) for name, x, style, applies in rows if applies
+        }
         if campaign.min_count:
             met = setting.warm_up < self.sessions
             column["shares met from session"] = f"{setting.warm_up:,}" if met else "not yet"
-        return column | {f"share of {offer}": f"{share:{SHARE}}" for offer, share in setting.shares.items()}
+        return column
 
 
-def _spread(values: list[float | None] | list[float], style: str) -> str:
+def _spread(amounts: list[float]) -> str:
     """The mean over seeds, then their range if they differ."""
-    if not (known := [value for value in values if value is not None]):
-        return "n/a"
-    mean, low, high = (format(value, style) for value in (fmean(known), min(known), max(known)))
+    mean, low, high = (format(amount, MONEY) for amount in (fmean(amounts), min(amounts), max(amounts)))
     return mean if low == high else f"{mean} ({low} to {high})"
