@@ -98,7 +98,8 @@ class Store:
                 reply, _, count = await wire.send(packed + question, 3, deadline)
                 _checked(reply)
                 while not await self._confirmed(replicas, counted(count), deadline):
-                    await asyncio.sleep(0 if replicas.can_wait else WATCH_SECONDS)
+                    async with asyncio.timeout_at(deadline):
+                        await asyncio.sleep(0 if replicas.can_wait else WATCH_SECONDS)
                     question = replicas.question(replicas.needed or 1, WAIT_MILLISECONDS, mark=False)
                     _, count = await wire.send(question, 2, deadline)
             else:

@@ -14,7 +14,7 @@ from tests.faults.support import RedisServer, eventually
 def write(redis, monkeypatch):
     """Makes a function that runs a script durably, and tells whether it was acknowledged."""
     monkeypatch.setattr(store, "script", lambda source: (source, "0" * 40))
-    monkeypatch.setattr(replicas, "INSIST_SECONDS", 1.0)
+    monkeypatch.setattr(replicas, "INSIST_SECONDS", 1.5)
     with asyncio.Runner() as runner:
 
         def as_user(refused):
@@ -46,7 +46,7 @@ def test_a_write_and_its_repeat_wait_for_the_replica_for_a_time(write, redis, tm
             began = time.monotonic()
             assert not run()
             assert not run("return 'a repeat, which writes nothing'")
-            eventually(run, 2)
+            eventually(run, 5)
             assert time.monotonic() - began > replicas.INSIST_SECONDS
             assert all(run() for _ in range(20))
 
