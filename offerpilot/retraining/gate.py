@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import entr
 
 from offerpilot.logs import Log
+from offerpilot.models.covariates import MISSING
 from offerpilot.models.fitting import fit
 from offerpilot.models.history import History
 from offerpilot.models.model import Model
@@ -27,6 +28,10 @@ FEATURES_CHECKED = 20
 LEAST_RELIANCE = 0.25  # of the live model's, on a feature that still matters
 # A feed has stuck if a feature changed between so many neighbouring sessions, and now does a tenth as often.
 LIVELY, STUCK = 0.05, 0.1
+SPREAD_RATIO, MISSING_GAP = (
+    10,
+    0.5,
+)  # between training and held-out sessions, beyond which a feature is another
 
 
 class TooLittle(Exception):
@@ -84,6 +89,8 @@ def judge(live: Model, challengers: Sequence[Model], log: Log, served: int, cut:
             ALPHA
         ):
             yield "it predicts no better than the average, so outcomes may be tied to the wrong sessions"
+        for name in _mismatched(challengers[best], held, _most_used(live)):
+            yield f"{name} was mostly missing, or on another scale, where it was trained"
         for name in _neglected(live, challengers[best], held):
             yield f"it has lost the use of {name}, which still matters"
 
@@ -139,6 +146,20 @@ def _stuck(live: Model, log: Log, cut: int) -> Iterator[str]:
         usual = max(block.mean() for block in np.array_split(changes, BLOCKS // 4))
         if not usual or (usual > LIVELY and changes[(cut + len(log)) // 2 :].mean() < STUCK * usual):
             yield live.encoder.names[column]
+
+
+def _mismatched(challenger: Model, held: Log, columns: list[int]) -> Iterator[str]:
+    """Features that differ grossly from what the challenger's covariates noted of them in training."""
+    rows = challenger.encoder.from_log(held)
+    for covariate in challenger.covariates[np.isin(challenger.covariates["column"], columns)]:
+        values, odd = rows[:, covariate["column"]], False
+        if covariate["level"] == MISSING:
+            odd = covariate["mean"] - np.isnan(values).mean() > MISSING_GAP
+        elif np.isnan(covariate["level"]) and not np.isnan(values).all():
+            ratio = np.ptp(np.nanquantile(values, [0.1, 0.9])) / covariate["spread"]
+            odd = ratio > 0 and max(ratio, 1 / ratio) > SPREAD_RATIO
+        if odd:
+            yield challenger.encoder.names[covariate["column"]]
 
 
 def _neglected(live: Model, challenger: Model, held: Log) -> Iterator[str]:

@@ -93,7 +93,14 @@ def shuffled(log):
         (0, None, None, "predict"),
         (2, shuffled, None, "worse"),
         (2, None, shuffled, "better"),
-        (4, lambda log: without(log, 0), None, "lost the use of z0"),
+        (4, lambda log: without(log, 0), None, "z0 was mostly missing"),
+        (4, lambda log: replace(log, numeric=log.numeric * np.float32([100, 1, 1, 1, 1])), None, "z0 was"),
+        (
+            4,
+            lambda log: replace(log, numeric=np.c_[log.numeric[::-1, 0], log.numeric[:, 1:]]),
+            None,
+            "use of z0",
+        ),
         (2, None, lambda log: without(log, 0, slice(-1000, None)), "z0 has stopped varying"),
     ],
 )
