@@ -1,4 +1,4 @@
-"""Speed and memory of the service: python -m benchmarks.service [speed] [replicas] [shapes] [soak]
+"""Speed and memory of the service: python -m benchmarks.service [speed] [stock] [replicas] [shapes] [soak]
 
 Linux only. Each server has one core; Redis, with its append-only file on, and the load generator share
 another. The contexts and purchases are the storefront log's, with fresh session and member ids.
@@ -13,7 +13,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +25,21 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import offerpilot
 from benchmarks.measure import STOREFRONT, markdown
-from benchmarks.service_load import Load, Traffic, drive
+from benchmarks.service_load import Traffic, drive
 from offerpilot.campaign import Campaign, parse_campaign
 from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys
 from offerpilot.service.runtime.embedded_redis import redis_at
 from offerpilot.service.runtime.supervisor import Child
+from offerpilot.simulation.world import SEATS
+from offerpilot.simulation.worlds import WORLDS
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[-2:]
 ROUNDS = 5
+PEERS = {
+    "service_peer": "Vowpal Wabbit, FastAPI",
+    "service_batching_peer": "Vowpal Wabbit, our routes and batching",
+}
 Visits = list[tuple[dict[str, Any], int]]
 
 
@@ -58,7 +65,7 @@ def ours(model: Path, redis: str, core: int = SERVER_CORE) -> Iterator[str]:
 
 
 @contextmanager
-def peer(redis: str) -> Iterator[str]:
+def peer(redis: str, module: str) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -68,7 +75,7 @@ def peer(redis: str) -> Iterator[str]:
         sys.executable,
         "-m",
         "uvicorn",
-        "benchmarks.service_peer:app",
+        f"benchmarks.{module}:app",
     ]
     command += [f"--port={port}", "--log-level=warning", "--no-proxy-headers", "--no-server-header"]
     with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis}):
@@ -98,43 +105,108 @@ def metric(url: str, name: str) -> float:
 
 
 def speed(folder: Path, seconds: float) -> None:
-    """Rounds alternate between the two servers; each figure is the median of the rounds."""
+    """Rounds alternate between the servers, each on a Redis of its own; a figure is the rounds' median."""
     model, visits = storefront(folder)
-    with fresh_redis() as (redis, _), ours(model, redis) as first, peer(redis) as second:
+    with ExitStack() as stack:
+        first, *others = (stack.enter_context(fresh_redis())[0] for _ in range(1 + len(PEERS)))
+        urls = [stack.enter_context(ours(model, first))]
+        urls += [
+            stack.enter_context(peer(redis, module)) for redis, module in zip(others, PEERS, strict=True)
+        ]
 
-        def both(outcomes: bool, callers: int = 64, rates: tuple[float, ...] = (0, 0)) -> list[list[Load]]:
+        def each(outcomes: bool, callers: int = 64, rates: Any = repeat(0), pause: float = 0) -> list[Any]:
             rounds = [
                 [
-                    drive([url], Traffic(visits, outcomes=outcomes), seconds, callers, rate)
-                    for url, rate in zip((first, second), rates, strict=True)
+                    drive([url], Traffic(visits, outcomes=outcomes), seconds, callers, rate, pause)
+                    for url, rate in zip(urls, rates, strict=False)
                 ]
                 for _ in range(ROUNDS)
             ]
-            return [list(loads) for loads in zip(*rounds, strict=True)]
+            return list(zip(*rounds, strict=True))
 
-        for url in (first, second):
+        def row(name: str, figures: list[float], form: str) -> list[str]:
+            """Beside each peer's figure is ours over it."""
+            return [
+                name,
+                format(figures[0], form),
+                *(f"{x:{form}} ({figures[0] / x:.2f}x)" for x in figures[1:]),
+            ]
+
+        def times(name: str, sides: list[Any], *percentiles: int) -> Iterator[list[str]]:
+            for percentile in percentiles:
+                found = [statistics.median(load.ms(percentile) for load in loads) for loads in sides]
+                yield row(name.format(f"p{percentile}") + ", ms", found, ".2f")
+
+        for url in urls:
             drive([url], Traffic(visits, outcomes=True), 1)
         rows, failures = [], 0
-        # Mixed traffic goes first: sessions that never answer hold the learner up for a while.
         for name, outcomes in (("Offers and outcomes", True), ("Offers alone", False)):
-            full = both(outcomes)
+            rows += times(name + ", one caller's {}, 30 ms apart", each(outcomes, 1, pause=0.03), 50)
+            rows += times(name + ", one caller's {}, back to back", each(outcomes, 1), 50, 99)
+            full = each(outcomes)
             rates = [statistics.median(load.rate for load in loads) for loads in full]
-            rows.append([f"{name}, requests/s", *(f"{r:,.0f}" for r in rates), f"{rates[0] / rates[1]:.1f}x"])
-            half = both(outcomes, rates=(rates[0] / 2, rates[1] / 2))
-            for label, sides in (
-                ("at half of own full load", half),
-                ("at 1,000 requests/s", both(outcomes, rates=(1_000, 1_000))),
-                ("for one caller", both(outcomes, 1)),
-            ):
-                for percentile in (50, 99):
-                    times = (statistics.median(load.ms(percentile) for load in loads) for loads in sides)
-                    rows.append([f"{name}, p{percentile} {label}, ms", *(f"{t:.2f}" for t in times), ""])
+            half = each(outcomes, rates=[rate / 2 for rate in rates])
+            rows.append(row(f"{name}, requests/s", rates, ",.0f"))
+            rows += times(name + ", {} at half of own full load", half, 50, 99)
             failures += sum(load.failures for loads in full + half for load in loads)
         rows += [
             ["Worker memory, MB", f"{worker_mb():.0f}", "", ""],
             ["Failures or fallbacks", failures, "", ""],
         ]
-    markdown(["", "offerpilot", "Vowpal Wabbit behind FastAPI", "Ratio"], rows)
+    markdown(["", "offerpilot", *PEERS.values()], rows)
+
+
+def stock(folder: Path, seconds: float) -> None:
+    """The same passengers with and without their flight's terms, and then each call about money."""
+    world = WORLDS["cabins"]
+    offerpilot.train(world.campaign, world.past(0), out=folder)
+    population = world.live(0, 20_000)
+    x = {name: values.tolist() for name, values in population.contexts.items()}
+    visits = [
+        ({name: x[name][i] for name in world.campaign.features.names}, 0) for i in range(len(population))
+    ]
+    terms = [
+        {"list_price": price, "stock": {"id": flight, "left": left, "to_come": to_come}}
+        for price, flight, left, to_come in zip(
+            x["list_price"], x["flight"], x[SEATS], x["to_come"], strict=True
+        )
+    ]
+    with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx.Client(base_url=url) as client:
+        rounds = [
+            [
+                [
+                    drive([url], Traffic(visits, outcomes=False, terms=own), seconds, callers)
+                    for callers in (1, 64)
+                ]
+                for own in (None, terms)
+            ]
+            for _ in range(ROUNDS)
+        ]
+        rows = [
+            [
+                name,
+                f"{statistics.median(a.ms(50) for a, _ in side):.3f}",
+                f"{statistics.median(b.rate for _, b in side):,.0f}",
+            ]
+            for name, side in zip(("/offer", "/offer with stock"), zip(*rounds, strict=True), strict=True)
+        ]
+        calls = {
+            "/offer": {"context": visits[0][0]},
+            "/accept": {"quantity": 1},
+            "/refund": {"quantity": 1, "refund_id": 1},
+        }
+        for path, body in calls.items():
+            replies = [
+                client.post(path, json={"session_id": n, **body}).raise_for_status() for n in range(300)
+            ]
+            rows.append(
+                [
+                    f"{path}, from httpx",
+                    f"{statistics.median(r.elapsed.total_seconds() for r in replies) * 1e3:.3f}",
+                    "",
+                ]
+            )
+    markdown(["", "One caller's median, ms", "Requests/s"], rows)
 
 
 def replicas(folder: Path, seconds: float) -> None:
@@ -214,7 +286,14 @@ def shapes(folder: Path, seconds: float) -> None:
 
 def soak(folder: Path, sessions: int) -> None:
     """Sessions are kept for 20 s, so Redis should level off. Then what one session costs Redis."""
-    model, visits = storefront(folder, offer_seconds=10, grace_seconds=0, retention_seconds=10)
+    model, visits = storefront(
+        folder,
+        offer_seconds=10,
+        grace_seconds=0,
+        retention_seconds=10,
+        refund_seconds=0,
+        drop_events_seconds=20,
+    )
     rows, traffic = [], Traffic(visits, outcomes=True)
     with fresh_redis() as (redis, client), ours(model, redis) as url:
         keys, failures = Keys.of("storefront"), 0
@@ -224,8 +303,11 @@ def soak(folder: Path, sessions: int) -> None:
             memory = client.info("memory")["used_memory"] / 1e6
             rows.append([f"{traffic.sessions:,}", f"{worker_mb():.0f}", f"{memory:.0f}", failures])
         assert httpx.get(f"{url}/status").json()["sessions"] == traffic.sessions
-        held = client.hlen(keys.sessions)
-        records = sum(client.memory_usage(key, samples=0) for key in (keys.sessions, keys.arrivals)) / held
+        held = client.hlen(keys.transfers)
+        records = (
+            sum(client.memory_usage(key, samples=0) for key in (keys.transfers, keys.deadlines, keys.chores))
+            / held
+        )
         events = 2 * client.memory_usage(keys.events, samples=0) / client.xlen(keys.events)
         cpu = [_redis_cpu(client, url, traffic, rate) for rate in (0, 200)]
     markdown(["Sessions", "Worker MB", "Redis MB", "Failures or fallbacks"], rows)
@@ -251,7 +333,7 @@ def _redis_cpu(client: Any, url: str, traffic: Traffic, rate: float) -> float:
 
 
 def main() -> None:
-    parts = {"speed": speed, "replicas": replicas, "shapes": shapes, "soak": soak}
+    parts = {"speed": speed, "stock": stock, "replicas": replicas, "shapes": shapes, "soak": soak}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seconds", type=float, default=2, help="length of each round")

@@ -41,8 +41,11 @@ class Load:
 class Traffic:
     """Fresh sessions and members over the given (context, quantity) pairs, with or without outcomes."""
 
-    def __init__(self, visits: Sequence[tuple[dict, int]], *, outcomes: bool) -> None:
-        self._visits = cycle([(orjson.dumps(context), quantity) for context, quantity in visits])
+    def __init__(
+        self, visits: Sequence[tuple[dict, int]], *, outcomes: bool, terms: list | None = None
+    ) -> None:
+        more = [b"," + orjson.dumps(each)[1:-1] for each in terms] if terms else [b""] * len(visits)
+        self._visits = cycle([(orjson.dumps(c) + own, q) for (c, q), own in zip(visits, more, strict=True)])
         self._prefix, self._outcomes = secrets.token_hex(12).encode(), outcomes
         self._answered: deque[bytes] = deque()
         self.sessions = 0
@@ -61,7 +64,14 @@ class Traffic:
             self._answered.append(outcome)
 
 
-def drive(urls: Sequence[str], traffic: Traffic, seconds: float, callers: int = 64, rate: float = 0) -> Load:
+def drive(
+    urls: Sequence[str],
+    traffic: Traffic,
+    seconds: float,
+    callers: int = 64,
+    rate: float = 0,
+    pause: float = 0,
+) -> Load:
     """Keep every caller busy or, given a `rate`, send at random times and time each from when it was due."""
     idle = deque(_dial(url) for url, _ in zip(cycle(urls), range(callers)))
     busy: dict[socket.socket, tuple[bytes, bytes, float, bytearray]] = {}
@@ -87,6 +97,8 @@ def drive(urls: Sequence[str], traffic: Traffic, seconds: float, callers: int = 
                 traffic.answered(outcome)
                 del busy[caller]
                 idle.append(caller)
+                if pause:
+                    time.sleep(pause)
     load.seconds = time.perf_counter() - started
     for caller in idle:
         caller.close()

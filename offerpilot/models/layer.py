@@ -12,7 +12,7 @@ import numpy as np
 
 from offerpilot.models.gaussian import Gaussian
 
-STEP = 128  # rows per Newton step
+STEP = 256  # rows per Newton step
 LOG_LIMIT = 30.0  # keeps every exponential finite
 DEMAND_MEMORY = 2_000  # sessions
 SHOCK_SDS = 3.0  # a batch whose purchases are further than this from expectation is a shock
@@ -34,8 +34,8 @@ class Prior(NamedTuple):
 UNKNOWN = 1.0  # a factor of e either way
 STRONG, MODERATE, WEAK, FAINT = 0.5, 0.3, 0.1, 0.05
 FIXED = 0.001  # the term belongs to the other model
-# Drift. The level moves with demand, by about 0.15 in 1,000 sessions; a sudden change is `nowcast`'s job.
-LEVEL_DRIFT = 1e-4
+# Drift. The level moves with demand, by about 0.2 in 1,000 sessions; a sudden change is `nowcast`'s job.
+LEVEL_DRIFT = 5e-5
 RESPONSE_DRIFT = 1e-7  # 0.1 in 100,000 sessions
 SLOW_DRIFT = 2e-8  # just enough that no weight is ever frozen
 # Odds against a term. Doubtful ones would steer offers by their noise, so they must earn their place.
@@ -54,7 +54,7 @@ PURCHASE_PRIORS = {
     "offers": Prior(0.0, WEAK, SLOW_DRIFT, UNLIKELY),
 }
 QUANTITY_PRIORS = {
-    "level": Prior(0.0, UNKNOWN, LEVEL_DRIFT / 2, SURE),
+    "level": Prior(0.0, UNKNOWN, LEVEL_DRIFT / 5, SURE),
     "scores": Prior((0.0, 1.0), (FAINT, MODERATE), SLOW_DRIFT, SURE),
     "covariates": Prior(0.0, WEAK, SLOW_DRIFT, SURE),
     "bends": Prior(0.0, WEAK, 0.0, DOUBTFUL),

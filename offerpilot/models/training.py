@@ -11,6 +11,7 @@ from offerpilot.campaign import Campaign, CampaignSource, load_campaign
 from offerpilot.logs import Log, read_logs
 from offerpilot.models.boosting import MIN_BUYERS
 from offerpilot.models.bundle import save_model
+from offerpilot.models.feasibility import check_window_risk
 from offerpilot.models.fitting import fit
 from offerpilot.models.history import History
 from offerpilot.models.layer import STEP
@@ -97,6 +98,7 @@ def train(
         history = read_logs(campaign, logs) if logs else no_history(campaign)
         bar.update()
         model = fit(campaign, history)
+        check_window_risk(model, history)
         bar.update()
         checks = _check_latest(campaign, history)
         bar.update()

@@ -8,7 +8,7 @@ from offerpilot.jit import Record, compiled, inner
 from offerpilot.ledger.layout import NOTE_FIELDS
 
 MAX_BUCKETS = 200  # a window of up to this many sessions is counted exactly, and a longer one to 0.5%
-AIM = 0.95  # of window_risk, so that the long-run rate settles under it
+AIM = 0.8  # of window_risk, so that the long-run rate settles under it
 MAX_CREDIT = 5.0  # windows: a long calm may not be spent on one long breach
 VARIANCE_MEMORY = 4_000  # sessions
 

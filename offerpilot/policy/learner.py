@@ -19,7 +19,7 @@ from offerpilot.policy.outlook import UNKNOWN_DELAYS, Outlook
 from offerpilot.policy.records import DELAY_QUANTILES
 
 # When to learn: after this long, or this part of the oldest session's wait, or this many new sessions.
-LEAST_SECONDS, WAIT_PART, MOST_SESSIONS = 0.5, 0.1, 512
+LEAST_SECONDS, WAIT_PART, MOST_SESSIONS = 1.0, 0.1, 512
 DELAYS_KEPT, LEAST_DELAYS = 256, 10
 PATIENT_QUANTILE, PATIENCE, LEAST_PATIENCE = 0.95, 1.5, 1.0  # a quantile of delays, a factor, and seconds
 WATCHED = 2.0  # patiences that must pass first, since a young campaign has seen only its quickest buyers

@@ -68,6 +68,11 @@ def test_a_large_usage_floor_is_filled_where_it_risks_least():
     assert setting.breached < 0.03 and min(setting.shares.values()) > 0.25
 
 
+def test_the_stated_risk_holds_where_the_shares_alone_would_break_it():
+    world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(window=20))
+    assert simulate(world, seed=100).settings[0].breached <= 0.02
+
+
 def test_an_opening_reserve_removes_the_warm_up():
     world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(opening_reserve=3_000))
     assert simulate(world, sessions=2_000).settings[0].warm_up == 0

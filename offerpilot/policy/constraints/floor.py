@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 TITLE, CODE, REASONS = "floor", 0, ("escrow", "guardrail")
 ESCROW, GUARDRAIL = range(2)
 LEGS = 2  # the campaign's, then the segment's
-STATE = [("reserve", "f8"), ("span", "f8"), ("timed", "f8")]
+STATE = [("reserve", "f8"), ("span", "f8"), ("timed", "f8"), ("guard", "f8")]
 CAMPAIGN, SEGMENT = "campaign", "segment"
 
 WORST_CASE_MEMORY = 0.999  # the largest recent worst case fades by this much a session
@@ -35,20 +35,22 @@ WORST_CASE_MEMORY = 0.999  # the largest recent worst case fades by this much a 
 SCARCE_LAMBDA = 4.0
 SCARCE_SPAN = 5.0
 # Slack that is lent for long earns less, so that lambda is halved when this many offers are open.
-SLOW_RETURN = 1000.0
+SLOW_RETURN = 200.0
 # Lending the last of the slack costs this many typical scores. Some thus stays free for returning members.
-RENT = 0.15
+RENT = 0.4
 RENT_SPAN = 6.0
 # This lambda, when windows are just on course, keeps expected slack far enough above zero that the
 # guardrail, which is blunt, seldom acts.
 GUARD_LAMBDA = 1.5
+LEAST_GUARD = 0.25  # of that; the lower that window_risk is, the more of this work its own lambda does
 GUARD_SHARPNESS = 0.45  # per standard deviation of a window's expected slack
 LEAST_SPREAD = 0.01  # of the worst case; an empty window has none
 
 
 def settings(campaign: Campaign) -> dict[str, Any]:
-    span, timed = campaign.constraints.floor_span
-    return {"reserve": campaign.exact(campaign.constraints.opening_reserve), "span": span, "timed": timed}
+    rules = campaign.constraints
+    (span, timed), guard = rules.floor_span, GUARD_LAMBDA * max(rules.window_risk, LEAST_GUARD)
+    return {"reserve": campaign.exact(rules.opening_reserve), "span": span, "timed": timed, "guard": guard}
 
 
 def accounts(campaign: Campaign) -> tuple[Accounts | None, ...]:
@@ -83,7 +85,7 @@ def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[fl
         turnover += account.buckets[slot, GAINS] - account.buckets[slot, LOSSES]
         sessions += account.buckets[slot, TRANSFERS]
     spread = turnover / math.sqrt(sessions + 1) + LEAST_SPREAD * leg.reading
-    guard = GUARD_LAMBDA * strain(state, account, leg, now, GUARD_SHARPNESS / spread, 1.0, False)
+    guard = state.guard * strain(state, account, leg, now, GUARD_SHARPNESS / spread, 1.0, False)
     return scarce + guard, RENT * math.exp(-free / RENT_SPAN) / leg.reading
 
 

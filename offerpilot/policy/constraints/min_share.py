@@ -31,9 +31,9 @@ STATE = [
 ]
 
 NOTICE = 3  # decisions before a deadline, so that one ineligible session does not miss it
-DEADLINE_BONUS = 1.0  # typical scores
+DEADLINE_BONUS = 0.8  # typical scores
 BONUS_SPAN = 0.4  # the bonus fades by e over this many standard deviations of a wait
-SHORT_BONUS = 0.15  # for an offer that is short but cannot yet be forced
+SHORT_BONUS = 0.05  # for an offer that is short but cannot yet be forced
 
 
 def settings(campaign: Campaign) -> dict[str, Any]:

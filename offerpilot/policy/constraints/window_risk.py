@@ -15,31 +15,32 @@ from offerpilot.jit import Record, inner
 from offerpilot.ledger.layout import NO_ACCOUNT, SLOTS, TRANSFERS
 from offerpilot.models.model import BAND_WEIGHTS
 from offerpilot.policy.constraints import floor
-from offerpilot.policy.records import Accounts, Context
+from offerpilot.policy.records import Accounts, Context, bar, ruling
 from offerpilot.policy.windows import elapsed, strain
 
 if TYPE_CHECKING:
     from offerpilot.policy.runs import Run
 
-TITLE, CODE, REASONS, LEGS = "window risk", 1, (), 0
+TITLE, CODE, REASONS, LEGS = "window risk", 1, ("window_risk",), 0
 STATE = [("risk_sds", "f8"), ("risk_exponent", "f8")]
 
 CHERNOFF_FACTOR = 0.25  # the bound overstates a tail by about four times
-RISK_LAMBDA = 2.5  # when windows are just on course
+RISK_LAMBDA = 1.5  # when windows are just on course
 AVERSION = 1.15  # theta, over the one that is best for a normal sum; slack has a heavier tail
 MAX_AVERSION = 8.0  # per worst case; beyond it one rare sale would decide everything
-SOFTNESS = 0.8  # later decisions can still mend a window, so the reaction is softer than the bound
 # Until this many sessions are judged, one's slack is taken to have this share of the worst case as its sd.
 GUESS_SESSIONS = 200.0
 GUESS_SD = 0.042
 # Credit is the breaches allowed so far less those that happened, in windows. They come in runs, so some
-# is kept in hand, and more while outcomes are unheard and a run cannot be cut short.
-KEPT_CREDIT = 0.2
-KEPT_UNHEARD = 0.3
-MAX_UNHEARD = 2.0  # windows
-CREDIT_SPAN = 1.25  # lambda falls by e for this much credit
-DEBT_SPAN = 0.35  # and debt, which breaks the promise while it lasts, raises it that much faster
+# is kept in hand.
+KEPT_CREDIT = 0.8
+CREDIT_SPAN = 2.5  # lambda falls by e for this much credit
+DEBT_SPAN = 0.6  # and debt, which breaks the promise while it lasts, raises it that much faster
 MAX_LOG_CAUTION = 5.0  # by then revenue has no say at all
+# Debt that lambda has not stopped comes from the sales that the shares force. Past this much, and once it
+# cannot be a young campaign's bad luck, offers under the floor pause and their shares go short.
+MAX_DEBT = 2.0
+SETTLED_SESSIONS = 5_000
 
 
 def settings(campaign: Campaign) -> dict[str, Any]:
@@ -67,11 +68,10 @@ def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[fl
     trust = account.judged / (account.judged + GUESS_SESSIONS)
     sd = math.sqrt(sessions * (trust * account.variance + (1 - trust) * (GUESS_SD * leg.reading) ** 2))
     theta = min(AVERSION * state.risk_sds / sd, MAX_AVERSION / leg.reading)
-    kept = KEPT_CREDIT + KEPT_UNHEARD * min((account.count - account.judged) / sessions, MAX_UNHEARD)
     caution = min(
-        (kept - account.credit) / CREDIT_SPAN + max(-account.credit, 0) / DEBT_SPAN, MAX_LOG_CAUTION
+        (KEPT_CREDIT - account.credit) / CREDIT_SPAN + max(-account.credit, 0) / DEBT_SPAN, MAX_LOG_CAUTION
     )
-    behind = strain(state, account, leg, now, SOFTNESS * theta, SOFTNESS * state.risk_exponent, True)
+    behind = strain(state, account, leg, now, theta, state.risk_exponent, True)
     return RISK_LAMBDA * behind * math.exp(caution), theta
 
 
@@ -90,14 +90,20 @@ def _adjusted(state: Record, scale: float, cap: float, gain: float, theta: float
 def charge(context: Context, me: int, first: int) -> None:
     state, session = context.state, context.session
     lam = theta = best = heaviest = 0.0
+    paused = False
     for leg in context.legs[: floor.LEGS]:
         if state.risk_sds and leg.account != NO_ACCOUNT and leg.reading >= 1:
-            own = _prices(state, context.accounts[leg.account], leg, session.time)
+            account = context.accounts[leg.account]
+            paused |= account.credit < -MAX_DEBT and account.judged >= SETTLED_SESSIONS
+            own = _prices(state, account, leg, session.time)
             lam, theta = own if own[0] > lam else (lam, theta)
     if not lam:
         return
-    for option in context.options:
+    for offer in range(len(context.options)):
+        option = context.options[offer]
         gain = option.price - session.floor
+        if paused and gain < 0 and offer != session.held:
+            bar(option, ruling(me, 0))
         adjusted = _adjusted(state, option.scale, option.cap, gain, theta)
         option.charge[me] = -lam * adjusted
         for slot in range(floor.LEGS):

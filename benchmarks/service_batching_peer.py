@@ -1,0 +1,99 @@
+"""The harder peer: Vowpal Wabbit on plain Starlette routes, with our batching and our connection to Redis.
+
+Like the other, it keeps no floor and no window, and exports no metrics.
+"""
+
+import asyncio
+import gc
+import os
+from collections import deque
+from contextlib import asynccontextmanager
+from typing import NotRequired
+
+import orjson
+from pydantic import TypeAdapter
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from typing_extensions import TypedDict
+
+from benchmarks.service_vowpal import choose, learn, reply
+from offerpilot.ledger.store import Store, within
+
+BATCH = 32
+COMMIT = """
+local found = {}
+for i = 1, #ARGV, 3 do
+  local kind, key, value = ARGV[i], 'peer:' .. ARGV[i + 1], ARGV[i + 2]
+  local earlier
+  if kind == 'offer' then earlier = redis.call('SET', key, value, 'NX', 'GET', 'EX', 86400)
+  else earlier = redis.call('GETDEL', key) end
+  if (kind == 'offer') == not earlier then redis.call('XADD', 'peer:events', '*', kind, value) end
+  found[#found + 1] = earlier
+end
+return found
+"""
+
+
+class Visit(TypedDict):
+    session_id: str
+    member_id: NotRequired[str | None]
+    context: dict[str, float | None]
+
+
+class Outcome(TypedDict):
+    session_id: str
+    quantity: int
+
+
+waiting, work = deque(), asyncio.Event()
+
+
+async def take_turns():
+    store = Store(os.environ["PEER_REDIS"], "peer")
+    digest = await store.call("SCRIPT", "LOAD", COMMIT, deadline=within(5))
+    while await work.wait():
+        batch = [waiting.popleft() for _ in range(min(len(waiting), BATCH))]
+        if not waiting:
+            work.clear()
+        values = [
+            choose(body["context"]) if kind == "offer" else orjson.dumps(body) for kind, body, _ in batch
+        ]
+        sent = [
+            part
+            for (kind, body, _), value in zip(batch, values, strict=True)
+            for part in (kind, body["session_id"], value)
+        ]
+        found = await store.call("EVALSHA", digest, 0, *sent, deadline=within(5))
+        for (kind, body, answer), value, earlier in zip(batch, values, found, strict=True):
+            if kind == "outcome" and earlier:
+                learn(earlier, body["quantity"])
+            answer.set_result(
+                reply(body["session_id"], earlier or value) if kind == "offer" else {"status": "booked"}
+            )
+        if waiting:
+            await asyncio.sleep(0)
+
+
+def route(kind, schema):
+    validate = TypeAdapter(schema).validator.validate_json
+
+    async def handle(request):
+        answer = asyncio.get_running_loop().create_future()
+        waiting.append((kind, validate(await request.body()), answer))
+        work.set()
+        return Response(orjson.dumps(await answer), media_type="application/json")
+
+    return Route(f"/{kind}", handle, methods=["POST"])
+
+
+@asynccontextmanager
+async def lifespan(_):
+    turns = asyncio.create_task(take_turns())
+    gc.freeze()
+    yield
+    turns.cancel()
+
+
+app = Router(
+    [route("offer", Visit), route("outcome", Outcome), Route("/readyz", Response())], lifespan=lifespan
+)
