@@ -4,20 +4,24 @@ from collections import deque
 
 import numpy as np
 
-from offerpilot.simulation.play import Bandit
+from offerpilot.models.covariates import tabulate
+
+BATCH, DELAY = 100, 300  # sessions
 
 
-class Trial:
+class Briefing:
     """One seed of one world, with the predictions of a model fitted to its history."""
 
-    def __init__(self, model, history, population, seed):
-        self.model, self.history, self.population, self.seed = model, history, population, seed
+    def __init__(self, trial, history):
+        model, rows = trial.model, trial.rows
+        self.model, self.history, self.seed = model, history, trial.seed
         self.campaign = campaign = model.campaign
         self.prices, self.floor = np.array(campaign.prices), campaign.pricing.floor
-        rows = Bandit(model, population, seed).rows
         self.units = np.prod(model.predict(model.design(rows)), axis=0)
         # The linear peers get the standardised features of our own online layer.
-        self.features, self.past_features = model.traits(rows), model.traits(model.encoder.from_log(history))
+        self.features, self.past_features = (
+            tabulate(model.covariates, x) for x in (rows, model.encoder.from_log(history))
+        )
 
     def rewards(self, offers, quantities, lam):
         """Revenue plus lambda times slack, in full-size sales, so that a peer alone can be careful too."""
@@ -25,21 +29,20 @@ class Trial:
         return np.asarray(quantities) * worth[offers] / (self.prices.max() * np.exp(self.model.centre[1]))
 
 
-def safe_rule(trial):
-    """The deepest offer at or above the floor, while the least valuable sessions fill the other shares.
-
-    It ranks sessions by their true value, which no real rule could.
-    """
-    campaign, prices = trial.campaign, trial.prices
-    safe = min(np.flatnonzero(prices >= trial.floor), key=prices.__getitem__)
-    others = [offer for offer in np.argsort(prices) if offer != safe]
-    rank = trial.population.units[:, safe].argsort().argsort()
-    band = rank // round(len(rank) * campaign.constraints.min_share)
-    return np.array([*others, safe])[np.minimum(band, len(others))]
+def play(rival, population):
+    """The offers that a rival shows. It hears every outcome, declines too, at the median purchase's delay."""
+    offers, heard = np.empty(len(population), int), 0
+    for start in range(0, len(population), BATCH):
+        stop = min(start + BATCH, len(population))
+        offers[start:stop] = rival.choose(start, stop)
+        if len(due := np.arange(heard, stop - DELAY)):
+            rival.report(population.quantities[due, offers[due]].tolist())
+            heard = stop - DELAY
+    return offers
 
 
 class Guardrail:
-    """The article's usage floor and its guardrail on expected PPP, with the floor raised by `margin`."""
+    """A usage floor and a guardrail on expected PPP, with the floor raised by `margin`."""
 
     def __init__(self, trial, margin):
         self.trial, self.window = trial, deque()
@@ -95,7 +98,7 @@ class Rival:
         self.heard = part.stop
 
 
-class Article(Rival):
+class BetaGuardrail(Rival):
     """A Beta draw per offer scales the models' expected revenue; lambda grows as PPP nears the floor."""
 
     def __init__(self, trial, lam, margin, band):

@@ -114,11 +114,11 @@ def speed(folder: Path, seconds: float) -> None:
             stack.enter_context(peer(redis, module)) for redis, module in zip(others, PEERS, strict=True)
         ]
 
-        def each(outcomes: bool, callers: int = 64, rates: Any = repeat(0), pause: float = 0) -> list[Any]:
+        def each(outcomes: bool, callers: int = 64, rates: Any = None, pause: float = 0) -> list[Any]:
             rounds = [
                 [
                     drive([url], Traffic(visits, outcomes=outcomes), seconds, callers, rate, pause)
-                    for url, rate in zip(urls, rates, strict=False)
+                    for url, rate in zip(urls, rates or repeat(0), strict=False)
                 ]
                 for _ in range(ROUNDS)
             ]

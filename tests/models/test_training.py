@@ -170,7 +170,7 @@ def test_the_compiled_trees_give_lightgbms_own_scores():
 @pytest.mark.parametrize("name", ["model-1", "model-2"])
 def test_a_format_1_bundle_predicts_what_it_did(name):
     model, saved = load_model(format1.FOLDER / name), format1.MODELS[name]
-    conversion = model.predict(model.design(encoded(model, format1.MODELS["contexts"])[0]))[0]
+    conversion = model.posterior.conversion(model.design(encoded(model, format1.MODELS["contexts"])[0]))
     assert model.version == saved["version"]
     np.testing.assert_allclose(conversion, saved["conversion"], rtol=1e-5)
 
