@@ -35,25 +35,20 @@ COLUMNS = (
 
 
 def earned(population, policy, seed=0):
-    """Margin a session, for a policy that does not learn."""
-    campaign, count = population.campaign, len(population)
-    offers = np.random.default_rng(seed).integers(len(campaign.offers), size=count)
-    if policy != "uniform":
-        offers[:] = campaign.offer_index(policy.removeprefix("always:"))
-    terms = population.candidates
-    margin = terms.price[np.arange(count), offers] - terms.cost
-    # Where an offer is under its cost, the dearest is shown.
-    offers, margin = (
-        np.where(margin < 0, 0, offers),
-        np.where(margin < 0, terms.price[:, 0] - terms.cost, margin),
-    )
-    return population.sales(offers)[0] @ margin / campaign.scale / count
+    """Margin a session, for a policy that does not learn. Only the logged one makes offers under cost."""
+    campaign, count, terms = population.campaign, len(population), population.candidates
+    margins = terms.price - terms.cost[:, None]
+    wish = np.random.default_rng(seed).random(margins.shape)
+    if policy.startswith("always:"):
+        wish[:, 0], wish[:, campaign.offer_index(policy.removeprefix("always:"))] = 1, 2  # else the dearest
+    offers = (wish if policy == "logged" else wish * (margins >= 0)).argmax(1)
+    return population.sales(offers)[0] @ margins[np.arange(count), offers] / campaign.scale / count
 
 
 @cache
 def fixed_values(name):
     population = WORLDS[name].live(TRUTH_SEED, FIXED_SESSIONS)
-    return {policy: earned(population, policy) for policy in POLICIES[1:]}
+    return {policy: earned(population, policy) for policy in ("logged", *POLICIES[1:])}
 
 
 def bandit_value(name, model, seed, sessions):
@@ -74,7 +69,7 @@ def measure(task):
     with threadpool_limits(1):
         values = fixed_values(name) | {"bandit": bandit_value(name, holdout.model, seed, sessions)}
         for policy in POLICIES:
-            result, lift = evaluate_holdout(holdout, policy, seed), values[policy] - values["uniform"]
+            result, lift = evaluate_holdout(holdout, policy, seed), values[policy] - values["logged"]
             value, difference = result.estimates["doubly_robust"], result.difference
             rows[policy] = [
                 lift,
