@@ -78,7 +78,7 @@ def peer(redis: str, module: str) -> Iterator[str]:
         f"benchmarks.{module}:app",
     ]
     command += [f"--port={port}", "--log-level=warning", "--no-proxy-headers", "--no-server-header"]
-    with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis}):
+    with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis.partition("?")[0]}):
         with httpx.Client(transport=httpx.HTTPTransport(retries=7)) as client:
             client.get(f"http://127.0.0.1:{port}/readyz")
         yield f"http://127.0.0.1:{port}"

@@ -56,6 +56,6 @@ def check_window_risk(model: Model, log: "Log") -> None:
     if (rate := min(OPTIMISM * least_breach_rate(model, log, window), 1)) > rules.window_risk:
         raise InputError(
             f"window_risk {rules.window_risk:g} cannot be kept: the sales under the floor that min_share "
-            f"{rules.min_share:g} forces would alone breach about {rate:.1%} of windows. Under [constraints], "
-            "lower min_share, lengthen floor_window or raise window_risk; or lower the floor"
+            f"{rules.min_share:g} forces would alone breach about {rate:.1%} of windows. "
+            "Lower min_share or the floor, lengthen floor_window, or raise window_risk"
         )

@@ -206,7 +206,7 @@ def test_training_says_how_long_the_warm_up_is_and_what_ends_it(history):
 
 def test_shares_that_leave_no_room_for_the_window_risk_are_refused():
     log, campaign = sample_log("varied"), WORLDS["varied"].campaign.changed(floor=0.0172)
-    with pytest.raises(InputError, match=r"window_risk 0.02 cannot be kept.*lower min_share"):
+    with pytest.raises(InputError, match=r"window_risk 0.02 cannot be kept.*Lower min_share"):
         train(campaign, log)
     assert train(campaign.changed(floor_window=2_000), log).sessions == 7_000
 
