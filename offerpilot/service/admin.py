@@ -161,7 +161,13 @@ def join(url: str, model: "Model", *, alone: bool, start_at: str | float = "full
                 f"this model's campaign differs from the one in Redis: {listed}. "
                 "Serve the published model, `offerpilot publish` this one, or rename the campaign"
             )
-        return stored if stored.format == FORMAT else stored.revised()
+        if stored.format == FORMAT:
+            return stored
+        from offerpilot.service.precompile import compile_everything  # slow to import
+
+        # Migrating stops the old replicas, so this one must be ready to take over first.
+        compile_everything(first, model)
+        return stored.revised()
 
     with _reach(url, None, model.campaign.name) as (client, keys):
         _check_server(client, keys)

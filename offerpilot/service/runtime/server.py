@@ -78,6 +78,7 @@ def run(
         else:
             log.info("Events stay in Redis until `offerpilot sidecar` archives them")
 
+        log.info("Loading the policy; the first start after an install compiles it, which can take a minute")
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         announce = partial(print, f"Serving on {address} (live page at /live, API at /docs)", flush=True)
         orders = Orders(url, model.campaign.name, api_key, keep_alive, str(archive) if data_dir else None)
