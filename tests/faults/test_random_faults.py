@@ -161,6 +161,7 @@ def test_the_books_and_the_archive_agree_with_the_callers(deployment, seed):
 
     def finished():
         status = deployment.replicas[0].status()
+        print({key: status.get(key) for key in ("open_offers", "escrow", "stream_events", "detail")})
         return status.get("open_offers") == status.get("stream_events") == 0 and status
 
     status, rows = eventually(finished), deployment.archived(seed)
