@@ -23,6 +23,7 @@ class RedisLedger:
         self.revision = ""  # of the settings in Redis at the latest reply
         self.outlook: bytes | None = None  # the learner's latest, until the caller takes it
         self.lag, self.in_step, self._doubted = 0.0, False, False
+        self._connections = 0
         self._offset, self._swept = time.time() - time.monotonic(), 0.0
         self.version, self._position, self._token, self._outage = 0, UNSEEN, b"", False
 
@@ -105,6 +106,11 @@ class RedisLedger:
         self.replica.take_labels(position, labels)
         if outlook:
             self._token, self.outlook = outlook[0], outlook[1] or None
+        # After a failover, the versions already seen may stand for other changes.
+        if self._connections and self._connections != self.store.connections:
+            self.in_step = False
+            self.start_over()
+        self._connections = self.store.connections
         if abs(now - self._swept) > SWEEP_SECONDS:
             self._swept = now
             self.replica.drop_ended(now)

@@ -49,6 +49,7 @@ class Store:
         self.url, self.campaign_name, self.keys = url, campaign_name, Keys.of(campaign_name)
         self._key_arguments = (b"%d" % len(self.keys), *(key.encode() for key in self.keys))
         self._wire: Wire | None = None
+        self.connections = 0  # made so far; each may have led to another server
         self._connecting: asyncio.Task[Wire] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
@@ -145,7 +146,7 @@ class Store:
         except BaseException:
             wire.retire()
             raise
-        self._wire, self._endpoint = wire, endpoint
+        self._wire, self._endpoint, self.connections = wire, endpoint, self.connections + 1
         if self._watcher:
             self._watcher.cancel()
         if not endpoint.disk:  # a lone server's own Redis has no replica

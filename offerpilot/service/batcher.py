@@ -13,7 +13,8 @@ from offerpilot.ledger.redis import Verdict
 from offerpilot.ledger.store import StorageError
 from offerpilot.service.api.metrics import Meters
 from offerpilot.service.backlog import Backlog
-from offerpilot.service.decisions import BATCH, reply_of
+from offerpilot.service.decisions import BATCH
+from offerpilot.service.offers import reply_of
 from offerpilot.service.postings import posting_of, result_of
 from offerpilot.service.requests import OfferRequest, PostingRequest, Refusal, answer
 from offerpilot.service.serving import Serving

@@ -34,7 +34,7 @@ from offerpilot.ledger.scripts import script
 from offerpilot.policy.breaches import MAX_BUCKETS, MONITOR
 from offerpilot.policy.constraints.floor import CAMPAIGN
 from offerpilot.policy.learner import Progress
-from offerpilot.service.decisions import OVERFLOW, group_account
+from offerpilot.service.offers import OVERFLOW, group_account
 from offerpilot.service.progress import dump_progress
 from offerpilot.service.settings import FORMAT, Settings
 

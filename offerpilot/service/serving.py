@@ -35,7 +35,7 @@ class Serving:
     ) -> list[Verdict]:
         ledger, decider = self.ledger, self.decider
         named, decider.named = list(decider.named), set()
-        gauge, decider.penalty = decider.penalty, -1.0
+        gauge, decider.writer.penalty = decider.writer.penalty, -1.0
         try:
             verdicts = await ledger.commit(
                 offers, postings, revision=self.settings.revision, named=named, gauge=gauge, deadline=deadline

@@ -13,7 +13,7 @@ from offerpilot.ledger.layout import ACCOUNT, Meta
 from offerpilot.ledger.redis import RedisLedger
 from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.policy.constraints import budget, floor, stock
-from offerpilot.service.decisions import OVERFLOW, group_account
+from offerpilot.service.offers import OVERFLOW, group_account
 from offerpilot.service.progress import parse_progress
 from offerpilot.service.recent import Counts, Marks, counts_of, gained, marked
 from offerpilot.service.settings import Settings

@@ -20,6 +20,7 @@ from offerpilot.service.admin import join
 from offerpilot.service.api.metrics import Meters
 from offerpilot.service.batcher import Batcher
 from offerpilot.service.learner import Housekeeper
+from offerpilot.service.precompile import compile_everything
 from offerpilot.service.requests import Refusal
 from offerpilot.service.serving import Serving
 from offerpilot.service.status import StatusReader
@@ -31,6 +32,7 @@ async def worker(redis_url, model):
     join(redis_url, model, alone=False)
     serving = Serving(Store(redis_url, model.campaign.name))
     await serving.open(within(30))
+    compile_everything(serving.settings, model)
     batcher = Batcher(serving, Meters(model.campaign.name))
     batcher.reader = StatusReader(serving.store)
     running = asyncio.create_task(batcher.run())
