@@ -92,12 +92,10 @@ class RedisLedger:
     ) -> None:
         # The store read its clock between sending and receiving.
         self._offset = min(max(self._offset, now - time.monotonic()), now - sent)
-        self.revision, self.version, self.in_step, self._position = (
-            revision.decode(),
-            version,
-            in_step,
-            position,
-        )
+        self.revision = revision.decode()
+        self.version = version
+        self.in_step = in_step
+        self._position = position
         if self._doubted:
             self._doubted = False
             self.replica.drop_all()

@@ -24,11 +24,9 @@ def least_breach_rate(model: Model, log: "Log", window: float) -> float:
     campaign, latest, rng = model.campaign, log[-SAMPLE:], np.random.default_rng(0)
     terms = latest.candidates(campaign)
     design, posterior = model.design(model.encoder.from_log(latest), terms), model.posterior.pruned()
-    conversion, scale, gain = (
-        posterior.conversion(design),
-        posterior.size(design),
-        terms.price - terms.floor[:, None],
-    )
+    conversion = posterior.conversion(design)
+    scale = posterior.size(design)
+    gain = terms.price - terms.floor[:, None]
     slack = conversion * np.minimum(scale, terms.cap) * gain
     offers, share = slack.argmax(1), campaign.constraints.min_share
     below = np.flatnonzero(slack.mean(0) < 0)

@@ -63,12 +63,10 @@ class Output(NamedTuple):
 
 @inner
 def _offer(engine: Engine, books: Books, script: Script, out: Output, i: int) -> None:
-    arrival, session, served, slot = (
-        script.arrivals[i],
-        out.session[0],
-        out.served[i],
-        i % len(books.transfers),
-    )
+    arrival = script.arrivals[i]
+    session = out.session[0]
+    served = out.served[i]
+    slot = i % len(books.transfers)
     session.mode, session.time, session.uniform = BANDIT, arrival.time, arrival.uniform
     session.left = arrival.left if arrival.stock == NO_STOCK else script.seats[arrival.stock]
     session.to_come, session.closes_at, session.overflow = arrival.to_come, np.inf, arrival.overflow
@@ -88,12 +86,10 @@ def _offer(engine: Engine, books: Books, script: Script, out: Output, i: int) ->
     transfer.price, transfer.cap, transfer.cost = session.price, session.cap, session.cost
     until = session.expires + script.sticky_seconds
     open_transfer(books, slot, arrival.time, until, script.sticky_seconds > 0, True)
-    served.offer, served.reason, served.price, served.cap = (
-        session.offer,
-        session.reason,
-        session.price,
-        session.cap,
-    )
+    served.offer = session.offer
+    served.reason = session.reason
+    served.price = session.price
+    served.cap = session.cap
     served.left, served.bid, served.penalty = session.left, session.bid, session.penalty
     served.conversion, served.units = session.conversion, session.units
     if session.held != NO_OFFER and offered:

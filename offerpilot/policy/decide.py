@@ -36,6 +36,7 @@ REASONS = {
     for place, reason in enumerate(constraint.REASONS)
 } | {THOMPSON: "thompson", REPEAT: "repeat", BASELINE_SHOWN: "baseline", NONE_ELIGIBLE: "eligible"}
 NOT_WORTH_A_UNIT = CONSTRAINTS.index(stock) * REASONS_EACH + stock.BID_PRICE
+HAS_ACCOUNTS = np.array([constraint.LEGS > 0 for constraint in CONSTRAINTS])
 FEW_HOLDERS = 4  # with more members who might reload, the last of the slack is shared among them
 
 
@@ -91,11 +92,9 @@ def _size_holds(context: Context, option: Record) -> tuple[int, float]:
         if leg.account != NO_ACCOUNT and loss > 0 and not context.state.confirm:
             account, option.hold[slot] = context.accounts[leg.account], loss
             if available(account, leg) / loss < option.affordable:
-                option.affordable, tightest, holders = (
-                    available(account, leg) / loss,
-                    slot,
-                    account.held / loss,
-                )
+                option.affordable = available(account, leg) / loss
+                tightest = slot
+                holders = account.held / loss
     return tightest, holders
 
 
@@ -134,10 +133,8 @@ def _choose(context: Context, working: np.ndarray) -> tuple[int, int]:
         if options[offer].due != ALLOWED:
             options[offer].probability = session.propensity = 1.0
             return offer, options[offer].due
-        reachable, spare = (
-            reachable or in_reach(options[offer], 1.0),
-            spare or in_reach(options[offer], least),
-        )
+        reachable = reachable or in_reach(options[offer], 1.0)
+        spare = spare or in_reach(options[offer], least)
     for option in options:
         if option.barred >= 0:
             reason = option.barred
@@ -156,12 +153,9 @@ def _heaviest_charge(options: np.ndarray) -> int:
     heaviest, most = 0, 0.0
     for option in options:
         for constraint in range(CHARGES):
-            if option.charge[constraint] > most and HAS_REASON[constraint]:
+            if option.charge[constraint] > most and HAS_ACCOUNTS[constraint]:
                 heaviest, most = constraint, option.charge[constraint]
     return ruling(heaviest, 0)
-
-
-HAS_REASON = np.array([bool(constraint.REASONS) for constraint in CONSTRAINTS])
 
 
 @inner

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from offerpilot.jit import compiled
-from offerpilot.models.layer import Posterior
+from offerpilot.models.layer import LOG_LIMIT, Posterior
 from offerpilot.models.model import Model
 from offerpilot.policy.breaches import MONITOR, amend, judge
 from offerpilot.policy.nowcast import log_odds_shift
@@ -103,7 +103,9 @@ class Learner:
         sessions, self._rows[place] = self._sessions[place], rows
         sessions[:] = 0
         sessions["time"], sessions["scope"] = times, scopes
-        sessions["odds"] = usable * np.exp(np.minimum(rows[:, 1:] @ self.posterior.purchase.mean[1:], 30))
+        sessions["odds"] = usable * np.exp(
+            np.minimum(rows[:, 1:] @ self.posterior.purchase.mean[1:], LOG_LIMIT)
+        )
         self._tail, self.fresh, self._news = place.stop, self.fresh + len(times), True
         self.progress.began = min(self.progress.began, float(times[0]))
 

@@ -61,16 +61,12 @@ def play(
     """
     policy, campaign, count = Policy(model, seed), model.campaign, len(rows)
     arrivals = np.zeros(count, ARRIVAL)
-    arrivals["time"], arrivals["member"], arrivals["uniform"] = (
-        traffic.time,
-        traffic.member,
-        policy.rng.random(count),
-    )
-    arrivals["teaches"], arrivals["left"], arrivals["stock"] = (
-        ANY_OFFER if teaches is None else teaches,
-        NO_STOCK,
-        NO_STOCK,
-    )
+    arrivals["time"] = traffic.time
+    arrivals["member"] = traffic.member
+    arrivals["uniform"] = policy.rng.random(count)
+    arrivals["teaches"] = ANY_OFFER if teaches is None else teaches
+    arrivals["left"] = NO_STOCK
+    arrivals["stock"] = NO_STOCK
     seats = np.zeros(0)
     if stocks:
         arrivals["to_come"] = np.nan_to_num(stocks.to_come)
@@ -144,7 +140,7 @@ def _serve(
     notes = books.accounts[list(NOTE_FIELDS)][: len(learner.monitors)], learner.monitors[list(NOTE_FIELDS)]
     while now < np.inf:
         now = advance_run(
-            policy.engine, books, script, out, learner.next_round(), MOST_SESSIONS - learner.fresh
+            policy.engine, books, script, out, learner.next_round(), max(MOST_SESSIONS - learner.fresh, 1)
         )
         session, _, _, offers, notices = out.cursor.item()
         shown = out.offers[:offers]

@@ -28,10 +28,8 @@ FEATURES_CHECKED = 20
 LEAST_RELIANCE = 0.25  # of the live model's, on a feature that still matters
 # A feed has stuck if a feature changed between so many neighbouring sessions, and now does a tenth as often.
 LIVELY, STUCK = 0.05, 0.1
-SPREAD_RATIO, MISSING_GAP = (
-    10,
-    0.5,
-)  # between training and held-out sessions, beyond which a feature is another
+# Between training and held-out sessions, beyond which a feature is another.
+SPREAD_RATIO, MISSING_GAP = 10, 0.5
 
 
 class TooLittle(Exception):

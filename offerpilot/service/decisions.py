@@ -35,10 +35,8 @@ class Decider:
         self.named: set[str] = set()
         self.unseen: list[str] = []
         self._sheet = Worksheet.of(policy.model, BATCH)
-        self.writer, self._leg_accounts = (
-            OfferWriter(settings, self._sheet, replica),
-            self._sheet.legs["account"],
-        )
+        self.writer = OfferWriter(settings, self._sheet, replica)
+        self._leg_accounts = self._sheet.legs["account"]
         self._indexes = {offer_id: index for index, offer_id in enumerate(self.campaign.offer_ids)}
         self._defaults = {"list_price": self.campaign.pricing.list_price}
 
@@ -79,23 +77,17 @@ class Decider:
         """An offer that only its outcome tells of. It may have been retired."""
         self._fill([request], [REPORTED if arm == "bandit" else BASELINE], [None])
         self._sheet.sessions["mode"][0], self._sheet.sessions["held"][0] = REPORTED, 0
-        candidates, index = (
-            self.campaign.price_list.candidates(1, _column([request], "list_price")),
-            self._indexes.get(offer_id),
-        )
+        candidates = self.campaign.price_list.candidates(1, _column([request], "list_price"))
+        index = self._indexes.get(offer_id)
         if index is None:
             terms = self.settings.retired[offer_id]
             followed = terms.discount is not None and request.body["list_price"]
             price = followed * (1 - (terms.discount or 0)) if followed else terms.price
-            candidates.price[0, 0], candidates.cap[0, 0] = (
-                self.campaign.exact(price),
-                candidates.max_quantity[0],
-            )
+            candidates.price[0, 0] = self.campaign.exact(price)
+            candidates.cap[0, 0] = candidates.max_quantity[0]
         else:
-            candidates.price[0, 0], candidates.cap[0, 0] = (
-                candidates.price[0, index],
-                candidates.cap[0, index],
-            )
+            candidates.price[0, 0] = candidates.price[0, index]
+            candidates.cap[0, 0] = candidates.cap[0, index]
         self._run(candidates, 1, 0)
         decided, legs = Decided._make(self._sheet.sessions[0].item()), self._sheet.legs[0].tolist()
         transfer = self.writer.transfer(request, arm, decided, legs, offer_id, "fallback", b"")

@@ -34,9 +34,8 @@ class Housekeeper:
         self._learner: Learner | None = None
         self._token, self._history_due, self._recorded = b"", 0.0, 0
         self._next = self._heard = 0  # entries: the next to read, and the first that no learner has read
-        self._needed: deque[tuple[int, int]] = (
-            deque()
-        )  # each entry with offers unlearned, and its last serial
+        # Each entry that has offers still to learn, and its last serial.
+        self._needed: deque[tuple[int, int]] = deque()
         self._scopes: dict[bytes, int] = {}
 
     async def run(self) -> None:
@@ -132,21 +131,17 @@ class Housekeeper:
     @staticmethod
     def _rows(learner: Learner, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """Design rows, and which are this model's own."""
-        version, table = (
-            learner.model.version.encode(),
-            np.zeros((len(rows), learner.model.terms), np.float32),
-        )
+        version = learner.model.version.encode()
+        table = np.zeros((len(rows), learner.model.terms), np.float32)
         usable = np.array([row.startswith(version) for row in rows])
         own = b"".join(row[len(version) :] for row in rows if row.startswith(version))
         table[usable] = np.frombuffer(own, np.float32).reshape(-1, learner.model.terms)
         return table, usable
 
     async def _learn(self, learner: Learner, now: float) -> None:
-        outlook, version, token = (
-            learner.learn(now, MOST_SESSIONS),
-            learner.model.version,
-            secrets.token_hex(8).encode(),
-        )
+        outlook = learner.learn(now, MOST_SESSIONS)
+        version = learner.model.version
+        token = secrets.token_hex(8).encode()
         await asyncio.sleep(0)
         while self._needed and self._needed[0][1] < learner.progress.serial:
             self._needed.popleft()

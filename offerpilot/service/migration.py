@@ -115,10 +115,8 @@ class _Migration:
         for first in range(0, self.client.llen(self.old["arrivals"]), PAGE):
             yield self._sessions(self.client.lrange(self.old["arrivals"], first, first + PAGE - 1))
         yield [["HSET", keys.claims, member, pack(claim)] for member, claim in self.claims.items()]
-        self.accounts[OVERFLOW]["count"], control = (
-            self.totals["segment_overflows"],
-            self.accounts[group_account("control")],
-        )
+        self.accounts[OVERFLOW]["count"] = self.totals["segment_overflows"]
+        control = self.accounts[group_account("control")]
         control["count"] = self.totals["sessions:control"]
         for name in SUMS:
             control[name] = self.totals[f"{name}:control"]
@@ -132,20 +130,16 @@ class _Migration:
         count, account["held"], account["expected"], _ = _values(self.books[scope])
         totals = self.totals if own else self.segments
         account["posted"], account["count"], account["span"] = totals[f"slack:{scope}"], count, self.window
-        account["measure"], account["reading"] = (
-            self.totals["expected_quantity"] / 1000 * own,
-            max(self.campaign.escrows),
-        )
+        account["measure"] = self.totals["expected_quantity"] / 1000 * own
+        account["reading"] = max(self.campaign.escrows)
         for name in SUMS:
             account[name] = totals[f"{name}:{'bandit' if own else scope}"]
         expected, realised = (
             np.frombuffer(self.books[f"{ring}:{scope}"], "<f8") for ring in ("expectations", "risks")
         )
         for position in range(max(count - self.window, 0), count):
-            bucket, amount = (
-                account["buckets"][self._tick(position) % SLOTS],
-                expected[position % self.window],
-            )
+            bucket = account["buckets"][self._tick(position) % SLOTS]
+            amount = expected[position % self.window]
             bucket[[layout.TRANSFERS, layout.GAINS if amount > 0 else layout.LOSSES]] += 1, amount
             bucket[layout.LATEST] = self.now
             bucket[layout.REALISED] += math.floor(realised[position % self.window])
@@ -163,11 +157,9 @@ class _Migration:
             )
             for name, value in zip(NOTE_FIELDS, notes, strict=True):
                 monitor[name] = account[name] = value
-            monitor["span"], monitor["latest"], recent = (
-                self.window,
-                found["sessions"] - 1,
-                found["recent"]["values"],
-            )
+            monitor["span"] = self.window
+            monitor["latest"] = found["sessions"] - 1
+            recent = found["recent"]["values"]
             for position, slack in enumerate(recent, found["sessions"] - len(recent)):
                 monitor["tick"] = position * buckets // self.window
                 monitor["ring"][int(monitor["tick"]) % buckets] += slack

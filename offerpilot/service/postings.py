@@ -22,11 +22,9 @@ RECEIPTS = (b"booked", b"late", b"repeated")
 
 
 def posting_of(campaign: Campaign, kind: int, body: dict[str, Any], now: float) -> Posting:
-    session, quantity, unfilled = (
-        str(body["session_id"]),
-        int(body["quantity"]),
-        int(body.get("unfilled") or 0),
-    )
+    session = str(body["session_id"])
+    quantity = int(body["quantity"])
+    unfilled = int(body.get("unfilled") or 0)
     event: dict[str, Any] = {"session_id": session, "time": now, "quantity": quantity}
     id_field = "refund_id" if kind == REFUND else "purchase_id"
     if body.get(id_field) is not None:

@@ -21,10 +21,8 @@ def compile_everything(settings: Settings, model: Model) -> None:
     context: Any = dict.fromkeys([*campaign.features.names, campaign.constraints.per or ""])
     request = OfferRequest("", {"context": context}, campaign, 0.0, 0.0, context)
     Decider(settings, Policy(model), replica).decide([request])
-    learner, row = (
-        Learner(model, model.posterior, Progress(delays=[0.0] * LEAST_DELAYS)),
-        np.zeros((1, model.terms), np.float32),
-    )
+    learner = Learner(model, model.posterior, Progress(delays=[0.0] * LEAST_DELAYS))
+    row = np.zeros((1, model.terms), np.float32)
     learner.add(np.zeros(1), np.zeros(1, int), row, np.ones(1, bool))
     learner.hear(np.zeros(1, NOTICE), row)
     learner.learn(np.finfo(float).max)

@@ -130,10 +130,8 @@ class StatusReader:
         ]  # the rest of a first window is imagined
         places = Counter(campaign.offer_ids[offer] for offer in recent.tolist() if offer >= 0)
         slack, least = own["posted"] + campaign.exact(rules.opening_reserve), _floor(campaign, own)
-        over_floor, offered = (
-            _ratio(own["expected"] / scale, own["measure"]),
-            served["bandit"].total() - served["bandit"][""],
-        )
+        over_floor = _ratio(own["expected"] / scale, own["measure"])
+        offered = served["bandit"].total() - served["bandit"][""]
         groups = [self._account(group_account(arm)) for arm in GROUPS]
         status = {
             "campaign": campaign.name,
@@ -192,10 +190,8 @@ class StatusReader:
         if not (family and campaign.budget):
             return None
         account = self._account(family.account("", self._ledger.now()))
-        spent, held = (
-            float(-account["posted"] / campaign.scale) + 0.0,
-            float(account["held"] / campaign.scale),
-        )
+        spent = float(-account["posted"] / campaign.scale) + 0.0
+        held = float(account["held"] / campaign.scale)
         return campaign.budget.model_dump() | {
             "spent": spent,
             "escrow": held,

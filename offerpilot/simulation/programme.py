@@ -20,10 +20,8 @@ def best_offers(world: World, population: Population) -> np.ndarray:
     assert stocks
     sample = world.contexts(np.random.default_rng(0), SAMPLE)
     people, clock = {name: sample[name] for name in world.personal}, np.zeros(SAMPLE)
-    parties, party = (
-        world.size(people, clock)[:, 0].astype(int),
-        world.size(contexts, np.zeros(len(population))),
-    )
+    parties = world.size(people, clock)[:, 0].astype(int)
+    party = world.size(contexts, np.zeros(len(population)))
     offers, order = np.full(len(population), NO_OFFER), np.argsort(stocks.code, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(stocks.code[order])) + 1):
         first, listed = rows[0], terms.list_price[rows[0]]

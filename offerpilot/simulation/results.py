@@ -229,11 +229,9 @@ class Simulation(Result):
         """Means over the seeds, in the rows that apply to this campaign and traffic."""
         campaign, boldest, floor = self.campaign, self.settings[-1], bool(self._floor)
         audits = [run.audit for run in self._runs(setting.window_risk)]
-        stock, seeds, revenues = (
-            audits[0].load_factor is not None,
-            len(audits) > 1,
-            [a.revenue for a in audits],
-        )
+        stock = audits[0].load_factor is not None
+        seeds = len(audits) > 1
+        revenues = [a.revenue for a in audits]
 
         def mean(field: str) -> float | None:
             known = [value for audit in audits if (value := getattr(audit, field)) is not None]

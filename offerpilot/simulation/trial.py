@@ -114,10 +114,8 @@ class Trial:
     def judge(self, played: Playback | Run, campaign: Campaign | None = None) -> Audit:
         run, campaign = played if isinstance(played, Run) else played.run, campaign or self.world.campaign
         population, found = self.population, audit(campaign, run)
-        margin, stocks = (
-            (run.price - run.cost) * run.offered / campaign.scale / len(population),
-            population.stocks,
-        )
+        margin = (run.price - run.cost) * run.offered / campaign.scale / len(population)
+        stocks = population.stocks
         units = run.sold if stocks else population.units[np.arange(len(population)), run.offer]
         served = {}
         if isinstance(played, Playback):
@@ -125,10 +123,8 @@ class Trial:
             units = units - refused * (not stocks)
             served["refused"] = float((refused > 0).sum() / max(int((refused + run.sold > 0).sum()), 1))
             served["dearer"] = float((dearer > 0).sum() / max(int((dearer != 0).sum()), 1))
-        shown, windows = (
-            np.bincount(run.offer[run.offered], minlength=len(campaign.offers)),
-            max(found["windows"], 1),
-        )
+        shown = np.bincount(run.offer[run.offered], minlength=len(campaign.offers))
+        windows = max(found["windows"], 1)
         return Audit(
             revenue=float(units @ margin),
             realised_revenue=float(run.kept @ margin),

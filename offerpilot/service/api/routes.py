@@ -18,14 +18,8 @@ from offerpilot.service.requests import Refusal
 from offerpilot.service.settings import Settings
 
 MAX_BODY_BYTES = 256 * 1024
-METHODS = (
-    "POST",
-    "GET",
-    "PUT",
-    "PATCH",
-    "DELETE",
-    "OPTIONS",
-)  # the others too, so that their refusal is JSON
+# Not only POST, so that the refusal of the others is JSON too.
+METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE", "OPTIONS")
 HEADERS = {401: CHALLENGE, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
 
 
