@@ -8,6 +8,13 @@ from offerpilot.ledger.layout import BUCKETS, GAINS, LATEST, LOSSES, PENDING, RE
 from offerpilot.policy.records import still_to_come
 
 MAX_SHORTFALL = 4.0  # a window this far behind is lost, and no longer worth ever more to save
+MANY_OPEN = 200.0  # offers; about a window's worth
+
+
+@inner
+def promptness(account: Record) -> float:
+    """1 where outcomes come at once, and near 0 where thousands of offers are open."""
+    return 1 / (1 + account.open / MANY_OPEN)
 
 
 @inner

@@ -29,10 +29,8 @@ from offerpilot.impact.matching.variance import abadie_imbens, degrees_of_freedo
 from offerpilot.reports import Check
 
 CALIPER = 0.2
-BANDWIDTH, BANDWIDTH_MEMBERS = (
-    0.06,
-    1000,
-)  # It narrows with more members, so that its bias stays under the noise.
+# It narrows with more members, so that its bias stays under the noise.
+BANDWIDTH, BANDWIDTH_MEMBERS = 0.06, 1000
 SURE_LOGIT = 12
 
 

@@ -19,7 +19,7 @@ from offerpilot.jit import Record, inner
 from offerpilot.ledger.accounts import available, headroom
 from offerpilot.ledger.layout import GAINS, LOSSES, NO_ACCOUNT, SLOTS, TRANSFERS
 from offerpilot.policy.records import Accounts, Context, bar, ruling
-from offerpilot.policy.windows import strain
+from offerpilot.policy.windows import promptness, strain
 
 if TYPE_CHECKING:
     from offerpilot.policy.runs import Run
@@ -34,10 +34,10 @@ WORST_CASE_MEMORY = 0.999  # the largest recent worst case fades by this much a 
 # With no free slack, earning some is worth this lambda, which fades as this many worst cases come free.
 SCARCE_LAMBDA = 4.0
 SCARCE_SPAN = 5.0
-# Slack that is lent for long earns less, so that lambda is halved when this many offers are open.
-SLOW_RETURN = 200.0
 # Lending the last of the slack costs this many typical scores. Some thus stays free for returning members.
+# Where outcomes are prompt it is soon back, and costs less.
 RENT = 0.4
+PROMPT_RENT = 0.15
 RENT_SPAN = 6.0
 # This lambda, when windows are just on course, keeps expected slack far enough above zero that the
 # guardrail, which is blunt, seldom acts.
@@ -77,16 +77,18 @@ def limit(context: Context, me: int, first: int) -> None:
 def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[float, float]:
     """Lambda in one account, and the rent on a unit of escrow. The leg's reading is the worst case."""
     free = max(available(account, leg), 0.0) / leg.reading
-    scarce = SCARCE_LAMBDA * math.exp(-free / SCARCE_SPAN)
-    if not state.confirm:
-        scarce /= 1 + account.open / SLOW_RETURN
+    prompt = 1.0 if state.confirm else promptness(account)  # slack that is lent for long earns less
+    scarce, rent = (
+        SCARCE_LAMBDA * prompt * math.exp(-free / SCARCE_SPAN),
+        RENT + prompt * (PROMPT_RENT - RENT),
+    )
     turnover = sessions = 0.0
     for slot in range(SLOTS):
         turnover += account.buckets[slot, GAINS] - account.buckets[slot, LOSSES]
         sessions += account.buckets[slot, TRANSFERS]
     spread = turnover / math.sqrt(sessions + 1) + LEAST_SPREAD * leg.reading
     guard = state.guard * strain(state, account, leg, now, GUARD_SHARPNESS / spread, 1.0, False)
-    return scarce + guard, RENT * math.exp(-free / RENT_SPAN) / leg.reading
+    return scarce + guard, rent * math.exp(-free / RENT_SPAN) / leg.reading
 
 
 @inner

@@ -17,6 +17,7 @@ from offerpilot.jit import Record, inner
 from offerpilot.ledger.layout import NO_LABEL
 from offerpilot.policy.records import ALLOWED, Accounts, Context, ruling
 from offerpilot.policy.runs import window_sums
+from offerpilot.policy.windows import promptness
 
 if TYPE_CHECKING:
     from offerpilot.policy.runs import Run
@@ -33,7 +34,8 @@ STATE = [
 NOTICE = 3  # decisions before a deadline, so that one ineligible session does not miss it
 DEADLINE_BONUS = 0.8  # typical scores
 BONUS_SPAN = 0.4  # the bonus fades by e over this many standard deviations of a wait
-SHORT_BONUS = 0.05  # for an offer that is short but cannot yet be forced
+# For an offer that is short but cannot yet be forced; more where its escrow will soon be back.
+SHORT_BONUS, PROMPT_BONUS = 0.05, 0.15
 
 
 def settings(campaign: Campaign) -> dict[str, Any]:
@@ -73,11 +75,12 @@ def charge(context: Context, me: int, first: int) -> None:
     _catch_up(state, usage, len(options))
     notice = min(NOTICE + state.lag, (usage.length - count * len(options)) // 2)
     due, urgency = NO_LABEL, (True, usage.length)
+    short_bonus = SHORT_BONUS + PROMPT_BONUS * promptness(context.accounts[context.legs[0].account])
     for offer in range(len(options)):
         option, deadlines = options[offer], state.deadlines[offer * count : (offer + 1) * count]
         wait = deadlines[state.servings[offer] % count] - usage.position
         fading = math.exp(-max(wait, 0) * math.sqrt(count) / (BONUS_SPAN * usage.length))
-        option.fee[me] = -SHORT_BONUS if wait < 0 else -DEADLINE_BONUS * fading
+        option.fee[me] = -short_bonus if wait < 0 else -DEADLINE_BONUS * fading
         context.session.short |= wait < 0
         if wait <= notice and option.barred == ALLOWED and (wait < 0, wait) < urgency:
             lacking = 0
