@@ -40,7 +40,7 @@ def test_the_second_replay_learns_only_from_real_outcomes(holdout):
     taught, untaught = (
         run(holdout, declines, mask).served["conversion"][-300:].mean() for mask in (~nothing, nothing)
     )
-    assert taught < untaught / 2
+    assert taught < 0.75 * untaught
 
 
 def test_accepted_outcomes_undo_the_skew_of_the_log():

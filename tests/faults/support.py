@@ -22,6 +22,7 @@ from redis.retry import Retry
 
 from offerpilot.cli import main
 from offerpilot.tables import open_table
+from tests.processes import command_of
 
 FLOOR, MAX_QUANTITY = 0.016, 60_000
 CONTEXT = {"balance": 20_000, "tier": "gold"}
@@ -123,7 +124,7 @@ class Server:
 
     def children(self, word):
         children = psutil.Process(self.process.pid).children(recursive=True)
-        return [child for child in children if word in " ".join(child.cmdline())]
+        return [child for child in children if word in command_of(child)]
 
     def post(self, path, session, **fields):
         return self.http.post(path, json={"session_id": session, **fields})

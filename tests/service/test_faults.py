@@ -10,6 +10,7 @@ import offerpilot
 from offerpilot import InputError
 from offerpilot.ledger.store import StorageError
 from offerpilot.service.serving import Serving
+from tests.processes import command_of
 from tests.service.support import (
     CONTEXT,
     FUNDED,
@@ -69,7 +70,7 @@ def test_killing_workers_and_with_them_the_learner(variant, redis_url):
             crowd.wait_for(300)
             learner = second.redis("HGET", second.keys.state, "learner")
             for child in psutil.Process(process.pid).children():
-                if "offerpilot.service.runtime.worker" in child.cmdline():
+                if "offerpilot.service.runtime.worker" in command_of(child):
                     child.kill()
             crowd.wait_for(300)
         audit(crowd, second)

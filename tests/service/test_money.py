@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from itertools import count
 
 import offerpilot
 from tests.service.support import FUNDED, PATIENT, at_once, eventually, verdict
@@ -155,7 +156,8 @@ def test_buyers_racing_on_two_replicas_confirm_the_last_of_a_budget_once(airline
     replies = at_once(lambda n: replicas[n % 2].accept(n, 1), 40)
     assert Counter(map(verdict, replies)) == {"booked": 30, 409: 10}
     assert all("budget" in reply.json()["detail"] for reply in replies if reply.status_code == 409)
-    assert first.seat("after")["price"] == 600
+    later = count(40)  # a replica hears of the other's sales with its next reply
+    eventually(lambda: first.seat(next(later))["price"] == 600)
 
 
 def test_a_spent_budget_overrides_the_shares(airline):

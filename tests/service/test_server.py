@@ -16,12 +16,13 @@ from offerpilot.ledger.connection import connect
 from offerpilot.logs import read_log
 from offerpilot.service.runtime import data_folder
 from offerpilot.service.runtime.embedded_redis import redis_at
+from tests.processes import command_of
 from tests.service.support import PATIENT, Crowd, Replica, command_line_server, eventually
 
 
 def child_named(process, word):
     children = psutil.Process(process.pid).children()
-    return next(child for child in children if any(word in part for part in child.cmdline()))
+    return next(child for child in children if word in command_of(child))
 
 
 def posterior(replica):

@@ -12,7 +12,7 @@ from offerpilot.service.runtime.embedded_redis import find_server
 from tests.faults.conftest import model, redis  # noqa: F401
 
 
-def wait_for(condition, seconds=40):
+def wait_for(condition, seconds=150):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

@@ -81,7 +81,7 @@ def test_a_planned_failover_under_traffic_archives_each_sale_once(model, tmp_pat
             for session in count():
                 server.offer(session, "off40")
                 eventually(lambda n=session: server.outcome(n, 1000, offer_id="off40").status_code == 200)
-                promoted = promoted or (standby.client.role()[0] == b"master" and time.monotonic())
+                promoted = promoted or (eventually(standby.client.role)[0] == b"master" and time.monotonic())
                 if promoted and time.monotonic() > promoted + 2:
                     break
                 time.sleep(0.01)
