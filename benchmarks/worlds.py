@@ -93,12 +93,12 @@ def confirm():
 
 
 def budget():
-    """A day at five sessions a second. Unconstrained, the discounts would come to about 3.7 million."""
+    """All but the last minutes of a day, at five sessions a second."""
 
     def row(discount):
         settings = {"confirm": True, "floor_window": "1h", "budget": {"discount": discount, "every": "1d"}}
         world = replace(WORLDS["varied"], campaign=WORLDS["varied"].campaign.changed(**settings))
-        runs = simulate(world, rate=5, sessions=5 * 86_000, seeds=len(SEEDS)).runs
+        runs = simulate(world, rate=5, sessions=5 * 86_400 - 2_000, seeds=len(SEEDS)).runs
         spent = [run.audit.budget_spent for run in runs]
         revenue, refused = (
             fmean(r.audit.revenue / r.oracle for r in runs),

@@ -12,6 +12,7 @@ REASONS = {
     "usage_floor": "This offer was due: it had to be shown to keep its minimum share.",
     "escrow": "Too little had been earned above the floor to cover the sale of a cheaper offer.",
     "guardrail": "A cheaper offer was ruled out, since it would have taken recent sessions under the floor.",
+    "window_risk": "Offers under the floor were paused, since too many windows had been under it.",
     "budget": "The discount budget held back at least one offer.",
     "unit_cost": "At least one offer was ruled out, since its price was under the unit cost.",
     "bid_price": "A unit was worth more kept for those still to come than sold at a lower price.",

@@ -8,11 +8,12 @@ from offerpilot.policy.constraints import budget
 from offerpilot.simulation.world import Population
 
 
-def oracle(population: Population, seconds: float = 0.0) -> float:
+def oracle(population: Population, seconds: float = 0.0, kept: float = 1.0) -> float:
     """Margin per session of that linear programme, found as the minimum of its dual.
 
     The dual has one price for each offer's share, one for each segment's slack and one for the budget,
-    however many sessions. A budget that renews is taken in proportion to the run's `seconds`.
+    however many sessions. A budget that renews is taken in proportion to the run's `seconds`. Only the share
+    of sales that is `kept`, and not refunded, draws on it.
     """
     campaign, terms = population.campaign, population.candidates
     unit = float((population.units * terms.price).mean()) or 1.0
@@ -23,6 +24,7 @@ def oracle(population: Population, seconds: float = 0.0) -> float:
     segments = np.zeros(len(population), int) if population.segments is None else population.segments
     limits = budget.settings(campaign)
     allowance = limits.get("budget", 0) * (seconds / limits["period"] if limits.get("period") else 1) / unit
+    allowance /= kept
     may_pass, offers = bool(limits or terms.cost.any()), len(campaign.offers)
 
     def dual(multipliers: np.ndarray) -> tuple[float, np.ndarray]:

@@ -74,7 +74,7 @@ class Trial:
     def oracle(self) -> float:
         population = self.population
         if not population.stocks:
-            return oracle(population, float(self.traffic.time[-1]))
+            return oracle(population, float(self.traffic.time[-1]), np.isinf(self.traffic.refund_at).mean())
         return self.judge(self.run_of(best_offers(self.world, population))).revenue
 
     def play(self, campaign: Campaign | None = None) -> Playback:
