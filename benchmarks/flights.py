@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from benchmarks.measure import markdown
-from benchmarks.worlds import SEEDS, run, served, share
+from benchmarks.worlds import run, served, share
 from offerpilot.campaign import parse_campaign
 from offerpilot.models.fitting import fit
 from offerpilot.models.training import no_history
@@ -22,6 +22,7 @@ from offerpilot.policy.traffic import Traffic
 from offerpilot.simulation.flights import DISCOUNTS, FLIGHT_WORLDS
 from offerpilot.simulation.trial import Trial
 
+SEEDS = range(10)
 # The single-product example of Ferreira, Simchi-Levi and Wang (2018).
 PRICES, DEMAND = np.array([29.9, 34.9, 39.9, 44.9]), np.array([0.8, 0.6, 0.3, 0.1])
 

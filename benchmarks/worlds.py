@@ -2,7 +2,7 @@
 
     python -m benchmarks.worlds [traffic] [confirm] [budget] [delays] [strain] [drift] [caution]
 
-The defaults were tuned on seeds from 100 up; these are not among them.
+The defaults were tuned on other seeds than these.
 """
 
 import sys
@@ -18,7 +18,7 @@ from offerpilot.simulation.simulate import simulate
 from offerpilot.simulation.trial import Trial
 from offerpilot.simulation.worlds import WORLDS
 
-SEEDS = range(10)
+SEEDS = range(10, 20)
 SESSIONS = {5: 60_000, 50: 300_000}  # by rate
 NAMES = [name for name, world in WORLDS.items() if not world.personal]
 

@@ -25,9 +25,8 @@ TITLE, CODE, REASONS, LEGS = "window risk", 1, ("window_risk",), 0
 STATE = [("risk_sds", "f8"), ("risk_exponent", "f8")]
 
 CHERNOFF_FACTOR = 0.25  # the bound overstates a tail by about four times
-# When windows are just on course. It is doubled where outcomes are prompt, since escrow then does nothing
-# to limit sales under the floor.
-RISK_LAMBDA = 1.5
+RISK_LAMBDA = 1.5  # when windows are just on course
+PROMPT_CAUTION = 0.4  # added to that, in proportion, where escrow is soon back and so limits nothing
 AVERSION = 1.15  # theta, over the one that is best for a normal sum; slack has a heavier tail
 MAX_AVERSION = 8.0  # per worst case; beyond it one rare sale would decide everything
 # Until this many sessions are judged, one's slack is taken to have this share of the worst case as its sd.
@@ -74,7 +73,7 @@ def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[fl
         (KEPT_CREDIT - account.credit) / CREDIT_SPAN + max(-account.credit, 0) / DEBT_SPAN, MAX_LOG_CAUTION
     )
     behind = strain(state, account, leg, now, theta, state.risk_exponent, True)
-    return RISK_LAMBDA * (1 + promptness(account) ** 2) * behind * math.exp(caution), theta
+    return RISK_LAMBDA * (1 + PROMPT_CAUTION * promptness(account) ** 2) * behind * math.exp(caution), theta
 
 
 @inner
