@@ -1,6 +1,7 @@
 """Turn requests into offers for the ledger: the policy's choice, the baseline, or the fallback. No I/O."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import inf
 from typing import Any
 
@@ -21,6 +22,7 @@ from offerpilot.service.requests import OfferRequest
 from offerpilot.service.settings import Settings
 
 BATCH = 32
+TERMS_KEPT = 4_096
 MODES = {"bandit": BANDIT, "shadow": SHADOW, "control": BASELINE, "holdout": BASELINE}
 REQUEST_TERMS = ("list_price", "unit_cost", "max_quantity", "eligible")
 UNDECIDED = (0,) * (len(records.WORKING) + len(records.DECIDED))
@@ -38,6 +40,10 @@ class Decider:
         self.writer = OfferWriter(settings, self._sheet, replica)
         self._leg_accounts = self._sheet.legs["account"]
         self._indexes = {offer_id: index for index, offer_id in enumerate(self.campaign.offer_ids)}
+        # A dozen small array operations would be a tenth of a lone request's time, and its terms recur.
+        self._lone_candidates = lru_cache(TERMS_KEPT)(
+            lambda *terms: self.campaign.price_list.candidates(1, *np.array(terms, float)[:, None])
+        )
         self._defaults = {"list_price": self.campaign.pricing.list_price}
 
     def decide(
@@ -110,6 +116,8 @@ class Decider:
         terms = [request.body.get(name) for request in requests for name in REQUEST_TERMS]
         if terms.count(None) == len(terms):
             return prices.default
+        if len(requests) == 1 and terms[-1] is None:
+            return self._lone_candidates(*terms[:-1])
         eligible = None
         if any(lists := terms[len(REQUEST_TERMS) - 1 :: len(REQUEST_TERMS)]):
             eligible = np.array([[own is None or offer_id in own for offer_id in ids] for own in lists])
