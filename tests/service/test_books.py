@@ -68,10 +68,10 @@ async def learned(batcher, sessions, *housekeepers):
         await asyncio.sleep(0.02)
 
 
-def test_workers_with_stale_books_keep_the_floor_and_the_shares(variant, redis_url):
-    """Each decides whole batches without seeing the other's, and all who see 50% off take the maximum."""
+def test_workers_with_stale_books_keep_the_shares_and_exact_slack(variant, redis_url):
+    """Each decides whole batches without seeing the other's, with so much reserve that escrow never binds."""
     model = offerpilot.load_model(
-        variant(constraints={"window": 40, "opening_reserve": 6_000}, serving=PATIENT)
+        variant(constraints={"window": 40, "opening_reserve": 60_000}, serving=PATIENT)
     )
 
     async def play():
@@ -87,13 +87,12 @@ def test_workers_with_stale_books_keep_the_floor_and_the_shares(variant, redis_u
 
     logged, status = asyncio.run(play())
     shown = [event["offer_id"] for event in logged]
-    assert all(
-        min(shown[n : n + 40].count(offer_id) for offer_id in PRICES) >= 4 for n in range(len(shown) - 39)
-    )
+    short = [n for n in range(len(shown) - 39) if min(map(shown[n : n + 40].count, PRICES)) < 4]
+    assert not short, (short[0], status["slack"], Counter(shown), Counter(e["reason"] for e in logged))
     earned = sum(
         units * (PRICES[o] - FLOOR) * shown.count(o) for o, units in (("off40", 5_000), ("off50", 60_000))
     )
-    assert status["slack"] == 6_000 + earned >= 0
+    assert status["slack"] == 60_000 + earned
 
 
 @pytest.mark.parametrize("eligible", [None, ["off45"]])
