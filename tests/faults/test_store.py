@@ -42,8 +42,10 @@ def test_a_write_and_its_repeat_wait_for_the_replica_for_a_time(write, redis, tm
         eventually(lambda: redis.client.wait(1, 100))
         run = write(refused)
         eventually(run)
+        began = time.monotonic()
         with getattr(replica, fault)():
-            began = time.monotonic()
+            # A child that the replica forked to rewrite its log holds the link open for a moment.
+            eventually(lambda: fault == "stalled" or not redis.replicas())
             assert not run()
             assert not run("return 'a repeat, which writes nothing'")
             eventually(run, 5)

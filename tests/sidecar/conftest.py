@@ -1,6 +1,7 @@
 import os
 import subprocess
 import tempfile
+import threading
 import time
 
 import orjson
@@ -26,14 +27,15 @@ class Killed(BaseException):
 
 def fuse(monkeypatch):
     """Returns a function of n, after which the nth Redis command, sync or rename is the last thing done."""
-    left = [0]
+    left, own_thread = [0], threading.get_ident()
 
     def fused(function):
         def call(*args, **options):
             result = function(*args, **options)
-            left[0] -= 1
-            if left[0] == 0:
-                raise Killed
+            if threading.get_ident() == own_thread:  # other tests' servers sync their logs meanwhile
+                left[0] -= 1
+                if left[0] == 0:
+                    raise Killed
             return result
 
         return call
