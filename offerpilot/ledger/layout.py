@@ -74,8 +74,9 @@ REVENUE_LIMIT = 2  # times the quantity at the list price; more is a mistake of 
 
 
 class Transfer(NamedTuple):
-    """An offer from when it is made until it is forgotten. It is stored behind its state."""
+    """An offer from when it is made until it is forgotten."""
 
+    state: int
     at: float
     deadline: float
     label: str  # the offer's id; empty for no offer
@@ -107,7 +108,6 @@ class Offer(NamedTuple):
     session: str
     kind: int
     transfer: Transfer
-    event: bytes = b""
     held: str = ""  # the member's claim as the caller believes it, and its price
     held_price: float = 0
     lapses: float = 0  # when the member's claim does
@@ -115,6 +115,7 @@ class Offer(NamedTuple):
     protects: bool = False  # refuse it if a label that it could have been falls below its least places
     out_of_reach: Any = ()
     tallies: Any = ()  # counters to add one to, beside the transfer's own
+    event: bytes = b""  # sent apart from the rest, since Lua hashes every byte of each string that it makes
 
 
 OUTCOME, ACCEPT, REFUND = range(3)
@@ -179,7 +180,7 @@ class Meta(NamedTuple):
 
 
 def pack(record: Any) -> bytes:
-    return msgpack.packb(record, use_bin_type=False)  # Redis's MessagePack has no type for bytes
+    return msgpack.Packer(use_bin_type=False, buf_size=4_096).pack(record)  # Lua's has no type for bytes
 
 
 def unpack(packed: bytes) -> Any:

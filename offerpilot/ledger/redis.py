@@ -52,9 +52,10 @@ class RedisLedger:
         if self._outage:
             self.start_over()
         seen = self.version, self._position, self._token, self._outage
-        batch, sent = pack(Batch(revision, *seen, gauge, named, offers, postings)), time.monotonic()
+        batch = pack(Batch(revision, *seen, gauge, named, [offer[:-1] for offer in offers], postings))
+        events, durable, sent = [offer.event for offer in offers], bool(offers or postings), time.monotonic()
         try:
-            reply = await self.store.run("commit", batch, deadline=deadline, durable=bool(offers or postings))
+            reply = await self.store.run("commit", batch, *events, deadline=deadline, durable=durable)
         except StorageError:
             self._outage = True
             raise

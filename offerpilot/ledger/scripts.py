@@ -4,6 +4,7 @@ import re
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
+from struct import calcsize
 
 from offerpilot.ledger import events, layout
 
@@ -32,6 +33,7 @@ RECORDS = {
     "batch": layout.Batch._fields,
     "meta": layout.Meta._fields,
 }
+FORMS = {"HEADER": "<" + "d" * len(RECORDS["account"]), "BUCKET": "<" + "d" * len(RECORDS["bucket"])}
 NAMES = {
     **{
         f"{record}.{name}": f"{record}[{place}]"
@@ -41,7 +43,8 @@ NAMES = {
     **{f"keys.{name}": f"KEYS[{place}]" for place, name in enumerate(events.Keys._fields, 1)},
     **{f"layout.{name}": str(value) for name, value in vars(layout).items() if type(value) is int},
     "layout.HEADER_FIELDS": str(len(RECORDS["account"])),
-    "layout.BUCKET_FIELDS": str(len(RECORDS["bucket"])),
+    **{f"layout.{name}": repr(form) for name, form in FORMS.items()},
+    **{f"layout.{name}_BYTES": str(calcsize(form)) for name, form in FORMS.items()},
     "layout.EVENT_FORMAT": f"'{events.FORMAT}'",
 }
 

@@ -54,6 +54,14 @@ class Encoder:
         return codes
 
     @cached_property
+    def _numeric(self) -> tuple[str, ...]:
+        return self.features.numeric
+
+    @cached_property
+    def _categories(self) -> list[tuple[str, dict[str, float]]]:
+        return list(zip(self.features.categorical, self._codes, strict=True))
+
+    @cached_property
     def _sentinels(self) -> list[tuple[int, float | str]]:
         numeric, missing = self.features.numeric, self.features.missing
         return [(column, missing[name]) for column, name in enumerate(numeric) if name in missing]
@@ -71,11 +79,11 @@ class Encoder:
 
     def from_request(self, context: Mapping[str, Any], terms: Mapping[str, Any], unseen: list[str]) -> list:
         """The row for a validated context. Appends to `unseen` each feature whose category is new."""
-        row = [context[name] for name in self.features.numeric]
+        row = list(map(context.__getitem__, self._numeric))
         for column, sentinel in self._sentinels:
             if row[column] == sentinel:
                 row[column] = nan
-        for name, codes in zip(self.features.categorical, self._codes, strict=True):
+        for name, codes in self._categories:
             value = context[name]
             code = nan if value is None else codes.get(value)
             if code is None and (code := codes.get(caseless(label(value)))) is None:

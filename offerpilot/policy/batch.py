@@ -1,5 +1,7 @@
 """Decide a batch of requests in one compiled call, pencilling each into a replica of the books."""
 
+from collections.abc import Container
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,9 @@ class Worksheet(NamedTuple):
     scales: np.ndarray  # this and the next two are the explanation
     halves: np.ndarray
     used: np.ndarray
-    columns: np.ndarray  # not per request: each input's place in the context, or from the end among TERMS
+    # These two are not per request.
+    inputs: np.ndarray  # a row in singles, as the trees were trained on; what is too large is infinite
+    columns: np.ndarray  # each input's place in the context, or from the end among TERMS
 
     @classmethod
     def of(cls, model: Model, size: int) -> "Worksheet":
@@ -36,7 +40,7 @@ class Worksheet(NamedTuple):
         columns = [*range(len(encoder.features.names)), *(~TERMS.index(name) for name in encoder.terms)]
         return cls(
             np.zeros(size, SESSION),
-            np.zeros((size, len(columns)), np.float32),
+            np.zeros((size, len(columns))),
             np.zeros((size, LEGS), LEG),
             np.zeros((size, offers)),
             np.zeros((size, offers), bool),
@@ -44,8 +48,15 @@ class Worksheet(NamedTuple):
             np.zeros((size, explanation.SCALES), "<f4"),
             np.zeros((size, explanation.width(offers)), np.float32),
             np.zeros(size, np.int64),
+            np.zeros(len(columns), np.float32),
             np.array(columns, np.float32),
         )
+
+
+def fields_of(record: np.dtype, names: Container[str], records: int = 1) -> Struct:
+    """Reads these fields of a record, or writes them and clears the rest, in a fifth of numpy's time."""
+    codes = {"i": "q", "f": "d"}
+    return Struct("".join(codes[record[n].kind] if n in names else "8x" for n in record.names or ()) * records)
 
 
 @compiled
@@ -65,7 +76,9 @@ def decide_batch(
     for i in range(count):
         session, legs = sheet.sessions[i], sheet.legs[i]
         context = Context(state, session, engine.options, legs, accounts, usage[0])
-        decide(engine, context, sheet.rows[i], candidates, i % len(candidates.floor))
+        for column in range(len(sheet.inputs)):
+            sheet.inputs[column] = sheet.rows[i, column]
+        decide(engine, context, sheet.inputs, candidates, i % len(candidates.floor))
         if session.mode != BANDIT:
             continue
         for offer in range(len(engine.options)):
@@ -73,7 +86,7 @@ def decide_batch(
             sheet.out_of_reach[i, offer] = engine.options[offer].barred != ALLOWED
         scales = sheet.scales[i]
         sheet.used[i] = explanation.describe(
-            engine, context, sheet.rows[i], sheet.columns, scales, sheet.halves[i]
+            engine, context, sheet.inputs, sheet.columns, scales, sheet.halves[i]
         )
         scales[0], scales[1] = scales[0] / scale, scales[1] / scale
         hold(accounts, legs, session.time, session.expires)

@@ -74,20 +74,28 @@ class Learner:
         self.monitors = np.zeros(1, MONITOR)
         self.changed_scopes: set[int] = set()
         self._rng = np.random.default_rng(seed)
-        self._sessions = np.zeros(NOWCAST_SESSIONS, SESSION)
-        self._rows = np.zeros((NOWCAST_SESSIONS, model.terms), np.float32)
-        self._head = self._tail = 0  # the unlearned are between these
+        # Queues of bytes, which grow and shrink without the pause of copying an array.
+        self._recent, self._unlearned_rows = bytearray(), bytearray()
+        self._head = 0  # the first of the recent sessions that is not learned
         self._late: list[tuple[np.ndarray, np.ndarray]] = []
         self._learned_at, self.fresh, self._news = -math.inf, 0, True
 
     @property
+    def _sessions(self) -> np.ndarray:
+        return np.frombuffer(self._recent, SESSION)
+
+    @property
+    def _waiting(self) -> int:
+        return len(self._recent) // SESSION.itemsize - self._head
+
+    @property
     def next_serial(self) -> int:
-        return self.progress.serial + self._tail - self._head
+        return self.progress.serial + self._waiting
 
     @property
     def latest(self) -> float:
         """The time of the latest session."""
-        return float(self._sessions["time"][max(self._tail - 1, 0)])
+        return float(self._sessions["time"][-1]) if self._recent else 0.0
 
     def make_room(self, scopes: int) -> None:
         if scopes > len(self.monitors):
@@ -97,16 +105,15 @@ class Learner:
         """The next sessions, each with the design row of its offer."""
         if not len(times):
             return
-        if self._tail + len(times) > len(self._sessions):
-            self._compact(len(times))
-        place = slice(self._tail, self._tail + len(times))
-        sessions, self._rows[place] = self._sessions[place], rows
-        sessions[:] = 0
+        sessions = np.zeros(len(times), SESSION)
         sessions["time"], sessions["scope"] = times, scopes
         sessions["odds"] = usable * np.exp(
             np.minimum(rows[:, 1:] @ self.posterior.purchase.mean[1:], LOG_LIMIT)
         )
-        self._tail, self.fresh, self._news = place.stop, self.fresh + len(times), True
+        del self._recent[: max(self._head - NOWCAST_SESSIONS, 0) * SESSION.itemsize]
+        self._recent += sessions.data
+        self._unlearned_rows += np.ascontiguousarray(rows, np.float32).data
+        self._head, self.fresh, self._news = min(self._head, NOWCAST_SESSIONS), self.fresh + len(times), True
         self.progress.began = min(self.progress.began, float(times[0]))
 
     def hear(self, notices: np.ndarray, rows: np.ndarray, *, again: bool = False) -> None:
@@ -114,7 +121,7 @@ class Learner:
         if not len(notices):
             return
         self._news = True
-        _enter(self._sessions[: self._tail], notices, self._head - self.progress.serial)
+        _enter(self._sessions, notices, self._head - self.progress.serial)
         if again:
             return
         bought, late = notices["accepted"] > 0, notices["serial"] < self.progress.serial
@@ -130,25 +137,25 @@ class Learner:
 
     def next_round(self) -> float:
         """The time from which to learn again, unless MOST_SESSIONS are `fresh` sooner."""
-        waited = self._learned_at - self._sessions["time"][self._head] if self._head < self._tail else 0.0
+        waited = self._learned_at - self._sessions["time"][self._head] if self._waiting else 0.0
         return self._learned_at + max(self._least, WAIT_PART * waited)
 
     def due(self, now: float) -> bool:
-        pending = self._news or self._head < self._tail
+        pending = self._news or self._waiting > 0
         return pending and (now >= self.next_round() or self.fresh >= MOST_SESSIONS)
 
     def learn(self, now: float, most: int | None = None) -> Outlook:
         """Learn from the sessions that are ready, up to `most`, and return what to act on."""
         delays, rules = np.sort(self.progress.delays), self.model.campaign.constraints
         patience = self._patience(delays, now)
-        count = _ready(self._sessions[self._head : self._tail][:most], now - patience)
+        count = _ready(self._sessions[self._head :][:most], now - patience)
         part = slice(self._head, self._head + count)
         sessions = self._sessions[part]
         if count:
             judge(self.monitors, sessions, *rules.floor_span, rules.window_risk)
             self.changed_scopes |= {0, *(np.unique(sessions["scope"]).tolist() if rules.per else ())}
             usable = sessions["odds"] > 0
-            self._study(self._rows[part][usable], sessions["accepted"][usable], late=False)
+            self._study(self._take_rows(count)[usable], sessions["accepted"][usable], late=False)
         if self._late:
             rows, accepted = map(np.concatenate, zip(*self._late, strict=True))
             self._study(rows, accepted, late=True)
@@ -160,7 +167,7 @@ class Learner:
         if len(delays):
             quantiles = delays[(2 * np.arange(DELAY_QUANTILES) + 1) * len(delays) // (2 * DELAY_QUANTILES)]
         if patience < math.inf:
-            recent = self._sessions[max(self._head - NOWCAST_SESSIONS, 0) : self._tail]
+            recent = self._sessions[max(self._head - NOWCAST_SESSIONS, 0) :]
             shift = log_odds_shift(recent, self.posterior.purchase.mean[0], delays, now)
         return Outlook.of(self.posterior, self._rng, quantiles, shift)
 
@@ -175,12 +182,10 @@ class Learner:
         self.progress.learned_purchases += int(np.count_nonzero(accepted))
         self.posterior = self.posterior.learn(rows, accepted, late=late)
 
-    def _compact(self, more: int) -> None:
-        first = max(self._head - NOWCAST_SESSIONS, 0)
-        kept, size = self._tail - first, 2 * (self._tail - first + more)
-        sessions, rows = np.zeros(size, SESSION), np.empty((size, self._rows.shape[1]), np.float32)
-        sessions[:kept], rows[:kept] = self._sessions[first : self._tail], self._rows[first : self._tail]
-        self._sessions, self._rows, self._head, self._tail = sessions, rows, self._head - first, kept
+    def _take_rows(self, count: int) -> np.ndarray:
+        size = count * self.model.terms * np.float32().itemsize
+        taken, self._unlearned_rows[:size] = self._unlearned_rows[:size], b""
+        return np.frombuffer(taken, np.float32).reshape(count, -1)
 
 
 @compiled

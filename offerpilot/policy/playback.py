@@ -11,6 +11,7 @@ from offerpilot.ledger.transfers import Books
 from offerpilot.models.model import Model
 from offerpilot.policy.checkin import ANY_OFFER, ARRIVAL, CURSOR, SERVED, Output, Script, advance_run
 from offerpilot.policy.constraints import LEGS
+from offerpilot.policy.constraints.floor import SEGMENT_LEG
 from offerpilot.policy.learner import LEAST_SECONDS, MOST_SESSIONS, NOTICE, Learner, Progress
 from offerpilot.policy.opening import opening_window
 from offerpilot.policy.policy import Policy
@@ -76,7 +77,8 @@ def play(
             arrivals["left"] = np.where(stocks.code == NO_STOCK, NO_STOCK, stocks.left)
     accounts = _accounts(policy.families, traffic.time, segments, stocks)
     if segments is not None and campaign.constraints.per:
-        arrivals["scope"], arrivals["overflow"] = np.maximum(accounts[:, 1], 0), accounts[:, 1] == NO_ACCOUNT
+        own = accounts[:, SEGMENT_LEG]
+        arrivals["scope"], arrivals["overflow"] = np.maximum(own, 0), own == NO_ACCOUNT
 
     serving = campaign.serving
     events = traffic.events(quantities.max(1) > 0, serving.offer_seconds + serving.grace_seconds)

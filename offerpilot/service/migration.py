@@ -186,10 +186,8 @@ class _Migration:
         due, offers, notices = defaultdict(list), [], []
         for session, packed in zip(ids, self.client.hmget(self.old["sessions"], ids), strict=True):
             old = OldSession(*_values(packed))
-            state = layout.OPEN if old.open else layout.SOLD if old.quantity else layout.EXPIRED
-            state = layout.DECLINED if old.quantity == 0 else state
             transfer = self._transfer(old)
-            commands.append(["HSET", self.keys.transfers, session, pack(state) + pack(transfer)])
+            commands.append(["HSET", self.keys.transfers, session, pack(transfer)])
             due[math.ceil(transfer.deadline)].append(session)
             if old.position is not None and old.number >= self.totals["taught"]:
                 offers.append([old.position, transfer.at, transfer.scope, transfer.row])
@@ -213,7 +211,9 @@ class _Migration:
         if member:
             others = self.claims[member].open if member in self.claims else 0
             self.claims[member] = Claim(label, old.price, answer[4], False, others + 1)
+        state = layout.OPEN if old.open else layout.SOLD if old.quantity else layout.EXPIRED
         return Transfer(
+            state=layout.DECLINED if old.quantity == 0 else state,
             at=old.at or old.deadline,
             deadline=old.deadline,
             label=label,

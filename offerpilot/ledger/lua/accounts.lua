@@ -1,26 +1,22 @@
 -- Accounts and their windows, as in accounts.py. An account is packed doubles: its fields, then its buckets.
-local BUCKETS, SLOTS, FIELDS = layout.BUCKETS, layout.SLOTS, layout.HEADER_FIELDS
-local HEADER, BUCKET = '<' .. ('d'):rep(FIELDS), '<' .. ('d'):rep(layout.BUCKET_FIELDS)
-local HEADER_BYTES, BUCKET_BYTES = 8 * FIELDS, 8 * layout.BUCKET_FIELDS
 local accounts = {}
 
 local function account_of(name)
   local account = accounts[name]
   if not account then
     local packed = call('HGET', keys.accounts, name)
-    account = {struct.unpack(HEADER, packed or ('\0'):rep(HEADER_BYTES))}
-    account.packed, account.touched = packed, {}
+    account = {packed = packed, touched = {}, changed = false, struct.unpack(layout.HEADER, packed or ('\0'):rep(layout.HEADER_BYTES))}
     accounts[name] = account
   end
   return account
 end
 
 local function bucket_of(account, tick)
-  local slot, packed = tick % SLOTS, account.packed
+  local slot, packed = tick % layout.SLOTS, account.packed
   local bucket = account.touched[slot]
   if not bucket then
-    local stored = packed and #packed > HEADER_BYTES
-    bucket = stored and {struct.unpack(BUCKET, packed, HEADER_BYTES + slot * BUCKET_BYTES + 1)} or {0, 0, 0, 0, 0, 0}
+    local stored = packed and #packed > layout.HEADER_BYTES
+    bucket = stored and {struct.unpack(layout.BUCKET, packed, layout.HEADER_BYTES + slot * layout.BUCKET_BYTES + 1)} or {0, 0, 0, 0, 0, 0}
     account.touched[slot] = bucket
   end
   return bucket
@@ -29,14 +25,14 @@ end
 local function advance(account, leg, at)
   if leg.span == 0 then return end
   local where = leg.timed ~= 0 and at or account.count
-  local first, last = account.tick + 1, floor(where * BUCKETS / leg.span)
-  if account.span ~= leg.span or account.timed ~= leg.timed or account.tick - last > BUCKETS then
-    account.span, account.timed, account.opened, first = leg.span, leg.timed, where, last - BUCKETS
+  local first, last = account.tick + 1, floor(where * layout.BUCKETS / leg.span)
+  if account.span ~= leg.span or account.timed ~= leg.timed or account.tick - last > layout.BUCKETS then
+    account.span, account.timed, account.opened, first = leg.span, leg.timed, where, last - layout.BUCKETS
   end
-  for tick = max(first, last - BUCKETS), last do
+  for tick = max(first, last - layout.BUCKETS), last do
     local bucket = bucket_of(account, tick)
     account.net, account.tick = account.net - bucket.gains - bucket.losses, tick
-    account.touched[tick % SLOTS] = {0, 0, 0, 0, 0, 0}
+    account.touched[tick % layout.SLOTS] = {0, 0, 0, 0, 0, 0}
   end
 end
 
@@ -51,7 +47,7 @@ local function admits(legs, at)
     if leg.hold > 0 and leg.hold > available(account, leg) then return false end
     if leg.guarded ~= 0 then
       advance(account, leg, at)
-      local bucket = bucket_of(account, account.tick - BUCKETS)
+      local bucket = bucket_of(account, account.tick - layout.BUCKETS)
       if math.min(account.expected, account.net - bucket.gains) + leg.expected < 0 then return false end
     end
   end
@@ -83,7 +79,7 @@ end
 -- The leg's bucket, if that is still in the window.
 local function own_bucket(account, leg)
   local age = account.tick - leg.tick
-  return leg.span > 0 and leg.span == account.span and age >= 0 and age <= BUCKETS and bucket_of(account, leg.tick)
+  return leg.span > 0 and leg.span == account.span and age >= 0 and age <= layout.BUCKETS and bucket_of(account, leg.tick)
 end
 
 local function release(legs)
@@ -122,14 +118,14 @@ local function post(legs, quantity, revenue, unit_cost)
 end
 
 local function packed_account(account)
-  local packed, parts, done = account.packed, {struct.pack(HEADER, unpack(account, 1, FIELDS))}, HEADER_BYTES
+  local packed, parts, done = account.packed, {struct.pack(layout.HEADER, unpack(account, 1, layout.HEADER_FIELDS))}, layout.HEADER_BYTES
   if account.span == 0 then return parts[1] end
-  for slot = 0, SLOTS - 1 do
+  for slot = 0, layout.SLOTS - 1 do
     local bucket = account.touched[slot]
     if bucket then
-      local start = HEADER_BYTES + slot * BUCKET_BYTES
-      push(parts, start > done and packed:sub(done + 1, start) or '', struct.pack(BUCKET, unpack(bucket)))
-      done = start + BUCKET_BYTES
+      local start = layout.HEADER_BYTES + slot * layout.BUCKET_BYTES
+      push(parts, start > done and packed:sub(done + 1, start) or '', struct.pack(layout.BUCKET, unpack(bucket)))
+      done = start + layout.BUCKET_BYTES
     end
   end
   parts[#parts + 1] = packed and packed:sub(done + 1) or ''

@@ -20,7 +20,6 @@ end
 
 local function enter(offer, offers)
   local transfer = offer.transfer
-  transfer.state, transfer.session = OPEN, offer.session
   transfers[offer.session], changed[offer.session] = transfer, transfer
   hold(transfer.legs, transfer.at, transfer.deadline)
   schedule('expire', transfer.deadline, offer.session)
@@ -32,7 +31,7 @@ local function enter(offer, offers)
     if offer.sticky then schedule('claim', offer.lapses, transfer.member) end
   end
   if transfer.label == '' then
-    close(transfer, DECLINED)
+    close(offer.session, transfer, layout.DECLINED)
   elseif transfer.journaled then
     local label, places = leaving(offers), meta.places
     places[label] = places[label] > 1 and places[label] - 1 or nil
@@ -51,7 +50,7 @@ local function replace(kept, offer, offers)
   -- One that only an outcome told of has no lifetime, and gives way to the real decision.
   local same_request = transfer.at == at or offer.kind == layout.REPORTED or transfer.at == transfer.deadline
   if not same_request or transfer.answer == answer then return end
-  if transfer.state ~= SOLD then
+  if transfer.state ~= layout.SOLD then
     count('withdrawn:' .. transfer.tally, 1)
     if transfer.label == '' then
       enter(offer, offers)

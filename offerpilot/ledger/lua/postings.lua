@@ -15,10 +15,10 @@ local function sell(transfer, posting, quantity, revenue, accepted)
 end
 
 local function decline(transfer, posting)
-  if transfer.state == SOLD then return {'conflict'} end
-  if transfer.state == DECLINED then return {'repeated'} end
-  if transfer.state == OPEN then notify(transfer, posting.at, 0, 0) end
-  close(transfer, DECLINED)
+  if transfer.state == layout.SOLD then return {'conflict'} end
+  if transfer.state == layout.DECLINED then return {'repeated'} end
+  if transfer.state == layout.OPEN then notify(transfer, posting.at, 0, 0) end
+  close(posting.session, transfer, layout.DECLINED)
   return {'booked'}
 end
 
@@ -38,10 +38,10 @@ local function purchase(transfer, posting, revenue)
     return {untold or 'repeated'}, true
   end
   if receipts_in(transfer) >= layout.MAX_RECEIPTS then return {'too_often'} end
-  local late = posting.at > max(transfer.deadline, transfer.state == EXPIRED and 0 or meta.resume)
+  local late = posting.at > max(transfer.deadline, transfer.state == layout.EXPIRED and 0 or meta.resume)
   if posting.kind == layout.ACCEPT then
     if late then return {'expired'} end
-    local short = (transfer.confirm or transfer.state ~= OPEN) and uncovered(transfer.legs, quantity, revenue)
+    local short = (transfer.confirm or transfer.state ~= layout.OPEN) and uncovered(transfer.legs, quantity, revenue)
     if short then
       count('refused', 1)
       return {'uncovered', short}
@@ -49,9 +49,9 @@ local function purchase(transfer, posting, revenue)
   elseif transfer.confirm and quantity > 0 then
     count('unconfirmed', 1)
   end
-  if late and transfer.state == OPEN then expire(transfer) end
-  local first = transfer.state ~= SOLD
-  close(transfer, SOLD)
+  if late and transfer.state == layout.OPEN then expire(posting.session, transfer) end
+  local first = transfer.state ~= layout.SOLD
+  close(posting.session, transfer, layout.SOLD)
   sell(transfer, posting, quantity, revenue, first and quantity + posting.unfilled or 0)
   local verdict = late and 'late' or 'booked'
   transfer.receipts[key] = {quantity, revenue, posting.unfilled, posting.kind == layout.HELD_UP and verdict or posting.at}
@@ -64,7 +64,7 @@ end
 -- Whether a purchase that names its offer, and so would be booked afresh, is one that is past retention.
 local function resent(posting)
   local packed = posting.label ~= '' and call('HGET', keys.sales, posting.session)
-  local transfer = packed and revived(packed, posting.session)
+  local transfer = packed and unpacked(packed)
   local earlier = transfer and transfer.label == posting.label and transfer.receipts['p' .. posting.id]
   return earlier and earlier[1] == posting.quantity
 end
@@ -73,7 +73,7 @@ local function settle(posting)
   local transfer, units = transfer_of(posting.session), posting.quantity + posting.unfilled
   if not transfer then return {resent(posting) and 'repeated' or 'unknown'} end
   if posting.label ~= '' and posting.label ~= transfer.label then
-    return transfer.state == SOLD and {'conflict'} or {'other_offer', transfer.list_price, transfer.tally}
+    return transfer.state == layout.SOLD and {'conflict'} or {'other_offer', transfer.list_price, transfer.tally}
   end
   if units > transfer.cap then return {'too_many', transfer.cap} end
   local revenue = posting.revenue == layout.DEFAULT_REVENUE and posting.quantity * transfer.price or posting.revenue
@@ -90,10 +90,10 @@ end
 local function reverse(posting)
   local session, key, quantity = posting.session, 'r' .. posting.id, posting.quantity
   local transfer = transfer_of(session)
-  local current = transfer and transfer.state == SOLD
+  local current = transfer and transfer.state == layout.SOLD
   if not current then
     local packed = not retired[session] and call('HGET', keys.sales, session)
-    retired[session] = packed and revived(packed, session) or retired[session]
+    retired[session] = packed and unpacked(packed) or retired[session]
     if not retired[session] then return {transfer and 'unsold' or 'unknown'} end
     transfer = retired[session]
   end
@@ -114,5 +114,5 @@ local function reverse(posting)
 end
 
 local function save_sales()
-  for session, transfer in pairs(retired) do call('HSET', keys.sales, session, packed_transfer(transfer)) end
+  for session, transfer in pairs(retired) do call('HSET', keys.sales, session, pack(transfer)) end
 end

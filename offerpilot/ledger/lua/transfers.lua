@@ -1,6 +1,4 @@
 -- Transfers and members' claims, as in transfers.py, and all that a change to them leaves behind.
-local OPEN, EXPIRED, DECLINED, SOLD = layout.OPEN, layout.EXPIRED, layout.DECLINED, layout.SOLD
-local CHORES_A_SECOND = layout.CHORES_A_SECOND
 local stored, transfers, changed, claims = {}, {}, {}, {}
 local tallies, events, chores, offered, notices = {}, {}, {}, {}, {}
 
@@ -11,22 +9,10 @@ local function fetch(sessions)
   end
 end
 
-local function revived(packed, session)
-  local state, transfer = unpacked(packed)
-  transfer.state, transfer.session = state, session
-  return transfer
-end
-
 -- Of a session that was fetched.
 local function transfer_of(session)
-  if not transfers[session] and stored[session] then transfers[session] = revived(stored[session], session) end
+  if not transfers[session] and stored[session] then transfers[session] = unpacked(stored[session]) end
   return transfers[session]
-end
-
-local function packed_transfer(transfer)
-  local state = transfer.state
-  transfer.state, transfer.session = nil, nil  -- a table with names would be packed as a map
-  return pack(state, transfer)
 end
 
 local function count(name, amount)
@@ -34,7 +20,7 @@ local function count(name, amount)
 end
 
 local function schedule(kind, time, id)
-  local due = math.ceil(time * CHORES_A_SECOND)
+  local due = math.ceil(time * layout.CHORES_A_SECOND)
   local times = chores[kind] or {}
   local ids = times[due] or {}
   chores[kind], times[due], ids[#ids + 1] = times, ids, id
@@ -55,27 +41,27 @@ local function notify(transfer, at, accepted, amount)
   end
 end
 
-local function close(transfer, state)
-  if transfer.state == OPEN then
+local function close(session, transfer, state)
+  if transfer.state == layout.OPEN then
     release(transfer.legs)
     local claim = transfer.member ~= '' and claim_of(transfer.member)
     if claim then claim.open = claim.open - 1 end
     transfer.member = ''
   end
-  transfer.state, changed[transfer.session] = state, transfer
+  transfer.state, changed[session] = state, transfer
 end
 
-local function expire(transfer)
-  close(transfer, EXPIRED)
+local function expire(session, transfer)
+  close(session, transfer, layout.EXPIRED)
   count('expired', 1)
   notify(transfer, now, 0, 0)
-  push(events, 'expiry', string.format('{"session_id":%s,"time":%.6f}', cjson.encode(transfer.session), now))
+  push(events, 'expiry', string.format('{"session_id":%s,"time":%.6f}', cjson.encode(session), now))
 end
 
 local function save()
   save_accounts(function(name, ends) schedule('account', ends, name) end)
   local values, standing, lapsed = {}, {}, {}
-  for session, transfer in pairs(changed) do push(values, session, packed_transfer(transfer)) end
+  for session, transfer in pairs(changed) do push(values, session, pack(transfer)) end
   call_with('HSET', keys.transfers, values)
   for member, claim in pairs(claims) do
     if claim and (claim.open > 0 or (claim.sticky and claim.lapses > now)) then
@@ -88,7 +74,7 @@ local function save()
   call_with('HDEL', keys.claims, lapsed)
   for kind, times in pairs(chores) do
     for due, ids in pairs(times) do
-      call('ZADD', kind == 'expire' and keys.deadlines or keys.chores, due / CHORES_A_SECOND, pack(kind, due, ids))
+      call('ZADD', kind == 'expire' and keys.deadlines or keys.chores, due / layout.CHORES_A_SECOND, pack(kind, due, ids))
     end
   end
   for name, amount in pairs(tallies) do call('HINCRBY', keys.tallies, name, amount) end

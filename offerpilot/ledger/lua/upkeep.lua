@@ -7,8 +7,10 @@ local holder, lease_ends, start = unpack(call('HMGET', keys.state, 'learner', 'l
 local remaining = (tonumber(lease_ends) or 0) - second
 if holder ~= caller and remaining > 0 and remaining <= LEASE_SECONDS then return false end
 
+-- The first field, without unpacking the rest.
+local ARRAY_HEADER_BYTES = 3
 local function state_of(session)
-  return stored[session] and select(2, cmsgpack.unpack_one(stored[session]))
+  return stored[session] and select(2, cmsgpack.unpack_one(stored[session], ARRAY_HEADER_BYTES))
 end
 
 local jobs = {}
@@ -16,8 +18,8 @@ local jobs = {}
 function jobs.expire(sessions, due)
   fetch(sessions)
   for _, session in ipairs(sessions) do
-    local transfer = state_of(session) == OPEN and transfer_of(session)
-    if transfer and transfer.state == OPEN and transfer.deadline <= due then expire(transfer) end
+    local transfer = state_of(session) == layout.OPEN and transfer_of(session)
+    if transfer and transfer.state == layout.OPEN and transfer.deadline <= due then expire(session, transfer) end
     schedule('forget', due + rules.retention, session)
   end
 end
@@ -27,13 +29,13 @@ function jobs.forget(sessions)
   local closed = {}
   for _, session in ipairs(sessions) do
     local state = state_of(session)
-    if state == SOLD and rules.refund_seconds > 0 then
-      local transfer = revived(stored[session], session)
+    if state == layout.SOLD and rules.refund_seconds > 0 then
+      local transfer = unpacked(stored[session])
       transfer.answer, transfer.tally = '', ''
       schedule('sale', transfer.at + rules.refund_seconds, session)
-      call('HSET', keys.sales, session, packed_transfer(transfer))
+      call('HSET', keys.sales, session, pack(transfer))
     end
-    if state and state ~= OPEN then closed[#closed + 1] = session end
+    if state and state ~= layout.OPEN then closed[#closed + 1] = session end
   end
   call_with('HDEL', keys.transfers, closed)
 end
@@ -41,7 +43,7 @@ end
 function jobs.sale(sessions)
   for _, session in ipairs(sessions) do
     local packed = call('HGET', keys.sales, session)
-    local transfer = packed and revived(packed, session)
+    local transfer = packed and unpacked(packed)
     if transfer and transfer.at + rules.refund_seconds > now then
       schedule('sale', transfer.at + rules.refund_seconds, session)
     else
@@ -73,7 +75,7 @@ local function work(key, horizon)
   for _, chore in ipairs(call('ZRANGE', key, '-inf', horizon, 'BYSCORE', 'LIMIT', 0, CHORES_PAGE)) do
     if items >= MOST_ITEMS then break end
     local kind, due, ids = unpacked(chore)
-    jobs[kind](ids, due / CHORES_A_SECOND)
+    jobs[kind](ids, due / layout.CHORES_A_SECOND)
     items, done = items + #ids, done + 1
   end
   if done > 0 then call('ZREMRANGEBYRANK', key, 0, done - 1) end

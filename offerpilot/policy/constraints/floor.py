@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 TITLE, CODE, REASONS = "floor", 0, ("escrow", "guardrail")
 ESCROW, GUARDRAIL = range(2)
-LEGS = 2  # the campaign's, then the segment's
+LEGS, SEGMENT_LEG = 2, 1  # the campaign's comes first
 STATE = [("reserve", "f8"), ("span", "f8"), ("timed", "f8"), ("guard", "f8")]
 CAMPAIGN, SEGMENT = "campaign", "segment"
 

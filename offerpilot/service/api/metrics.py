@@ -1,6 +1,8 @@
 """Prometheus metrics. A replica's own are summed over its workers; the campaign's are read from Redis."""
 
+import asyncio
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -75,13 +77,27 @@ class Meters:
             registry=self._registry,
             buckets=BUCKETS,
         )
-        self.seconds = {endpoint: seconds.labels(campaign, endpoint) for endpoint in ENDPOINTS}
-        self.requests = self._counter("requests", "Requests answered", "endpoint", "code")
+        self._answered: dict[tuple[str, int], list[float]] = defaultdict(list)
+        self._seconds = {endpoint: seconds.labels(campaign, endpoint) for endpoint in ENDPOINTS}
+        self._requests = self._counter("requests", "Requests answered", "endpoint", "code")
         fallbacks = self._counter("fallbacks", "Offers made without the books", "cause")
         self.fallbacks = {cause: fallbacks(cause) for cause in ("redis", "overload", "error")}
         self.dropped = self._counter("fallbacks_dropped", "Fallbacks that there was no room to keep")()
         self.refused = self._counter("refused_decisions", "Decisions made again because the books moved")()
         self.unseen = self._counter("unseen_categories", "Categories that training never saw", "feature")
+
+    def answered(self, endpoint: str, code: int, seconds: float) -> None:
+        """Count a request, just after its reply and those of its batch have gone out."""
+        if not self._answered:
+            asyncio.get_running_loop().call_soon(self._count)
+        self._answered[endpoint, code].append(seconds)
+
+    def _count(self) -> None:
+        while self._answered:
+            (endpoint, code), times = self._answered.popitem()
+            self._requests(endpoint, code).inc(len(times))
+            for seconds in times:
+                self._seconds[endpoint].observe(seconds)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Any:
         counter = Counter(f"offerpilot_{name}", meaning, ["campaign", *labels], registry=self._registry)
