@@ -18,6 +18,7 @@ from typing_extensions import TypedDict
 
 from benchmarks.service_vowpal import choose, learn, reply
 from offerpilot.ledger.store import Store, within
+from offerpilot.service.api.routes import JsonReply, body_of
 
 BATCH = 32
 COMMIT = """
@@ -79,9 +80,9 @@ def route(kind, schema):
 
     async def handle(request):
         answer = asyncio.get_running_loop().create_future()
-        waiting.append((kind, validate(await request.body()), answer))
+        waiting.append((kind, validate(await body_of(request)), answer))
         work.set()
-        return Response(orjson.dumps(await answer), media_type="application/json")
+        return JsonReply(await answer)
 
     return Route(f"/{kind}", handle, methods=["POST"])
 
@@ -90,6 +91,7 @@ def route(kind, schema):
 async def lifespan(_):
     turns = asyncio.create_task(take_turns())
     gc.freeze()
+    gc.set_threshold(50_000)
     yield
     turns.cancel()
 

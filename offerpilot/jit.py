@@ -28,15 +28,20 @@ def inner(function: Function) -> Function:
 
 def compiled(function: Function) -> Function:
     """For a function that Python calls. It is compiled at its first call, unless an earlier run did so."""
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder()  # type: ignore[attr-defined]
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, cache_folder()  # type: ignore[attr-defined]
     try:
-        return cast(Function, numba.njit(cache=bool(_cache_folder()), **OPTIONS)(function))
+        return cast(Function, numba.njit(cache=bool(cache_folder()), **OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
 
 
+def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:
+    """A compiled function for arguments of just these types, which it no longer checks at each call."""
+    return function.compile(tuple(map(numba.typeof, arguments)))
+
+
 @cache
-def _cache_folder() -> str:
+def cache_folder() -> str:
     """Named after the source, since numba notices a change to a function's own file but not its callees'."""
     sources = sorted(path for name in COMPILED_PACKAGES for path in (PACKAGE / name).rglob("*.py"))
     digest = sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]

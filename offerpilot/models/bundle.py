@@ -3,6 +3,7 @@
 Every stored key is spelt out here, so renaming a Python field changes no file.
 """
 
+from base64 import b64decode, b64encode
 from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
@@ -84,7 +85,12 @@ def parse_model(data: bytes | str) -> Model:
 
 
 def dump_posterior(posterior: Posterior) -> bytes:
-    return _dump(_posterior_document(posterior))
+    """It is stored at each round of learning, so its numbers go as their bytes, in half the space."""
+
+    def array(values: np.ndarray) -> dict[str, Any]:
+        return {"shape": values.shape, "doubles": b64encode(values.astype("<f8").tobytes()).decode()}
+
+    return orjson.dumps({"format": FORMAT, **_posterior_document(posterior)}, array)
 
 
 def parse_posterior(data: bytes | str) -> Posterior:
@@ -143,6 +149,8 @@ def _parse(data: bytes | str) -> dict[str, Any]:
 
 
 def _array(stored: dict[str, Any]) -> np.ndarray:
+    if "doubles" in stored:
+        return np.frombuffer(b64decode(stored["doubles"]), "<f8").reshape(stored["shape"])
     return np.array(stored["values"], stored["type"])
 
 

@@ -77,6 +77,7 @@ class Learner:
         # Queues of bytes, which grow and shrink without the pause of copying an array.
         self._recent, self._unlearned_rows = bytearray(), bytearray()
         self._head = 0  # the first of the recent sessions that is not learned
+        self._delays = np.zeros(0)  # sorted, as of the latest round
         self._late: list[tuple[np.ndarray, np.ndarray]] = []
         self._learned_at, self.fresh, self._news = -math.inf, 0, True
 
@@ -144,11 +145,10 @@ class Learner:
         pending = self._news or self._waiting > 0
         return pending and (now >= self.next_round() or self.fresh >= MOST_SESSIONS)
 
-    def learn(self, now: float, most: int | None = None) -> Outlook:
-        """Learn from the sessions that are ready, up to `most`, and return what to act on."""
-        delays, rules = np.sort(self.progress.delays), self.model.campaign.constraints
-        patience = self._patience(delays, now)
-        count = _ready(self._sessions[self._head :][:most], now - patience)
+    def learn(self, now: float, most: int | None = None) -> None:
+        """Learn from the sessions that are ready, up to `most`."""
+        self._delays, rules = np.sort(self.progress.delays), self.model.campaign.constraints
+        count = _ready(self._sessions[self._head :][:most], now - self._patience(now))
         part = slice(self._head, self._head + count)
         sessions = self._sessions[part]
         if count:
@@ -163,18 +163,20 @@ class Learner:
         self._head, self.progress.serial = part.stop, self.progress.serial + count
         self._learned_at, self._news, self.fresh = now, False, MOST_SESSIONS * (count == most)
 
-        shift, quantiles = 0.0, UNKNOWN_DELAYS
+    def outlook(self, now: float) -> Outlook:
+        """What to act on, just after learning."""
+        shift, quantiles, delays = 0.0, UNKNOWN_DELAYS, self._delays
         if len(delays):
             quantiles = delays[(2 * np.arange(DELAY_QUANTILES) + 1) * len(delays) // (2 * DELAY_QUANTILES)]
-        if patience < math.inf:
+        if self._patience(now) < math.inf:
             recent = self._sessions[max(self._head - NOWCAST_SESSIONS, 0) :]
             shift = log_odds_shift(recent, self.posterior.purchase.mean[0], delays, now)
         return Outlook.of(self.posterior, self._rng, quantiles, shift)
 
-    def _patience(self, delays: np.ndarray, now: float) -> float:
-        if len(delays) < LEAST_DELAYS:
+    def _patience(self, now: float) -> float:
+        if len(self._delays) < LEAST_DELAYS:
             return math.inf
-        patience = PATIENCE * delays[int(PATIENT_QUANTILE * len(delays))]
+        patience = PATIENCE * self._delays[int(PATIENT_QUANTILE * len(self._delays))]
         return max(patience, LEAST_PATIENCE) if now - self.progress.began >= WATCHED * patience else math.inf
 
     def _study(self, rows: np.ndarray, accepted: np.ndarray, late: bool) -> None:

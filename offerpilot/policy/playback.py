@@ -151,7 +151,8 @@ def _serve(
         learner.add(new["time"], new["scope"], out.designs[shown % len(out.designs)], usable)
         learner.hear(out.notices[:notices], out.designs[out.notice_slots[:notices]])
         if session < len(arrivals) and learner.due(now):
-            policy.follow(learner.learn(now))
+            learner.learn(now)
+            policy.follow(learner.outlook(now))
             notes[0][:] = notes[1]
         if on_progress:
             on_progress(session - done)

@@ -166,7 +166,7 @@ def join(url: str, model: "Model", *, alone: bool, start_at: str | float = "full
         from offerpilot.service.precompile import compile_everything  # slow to import
 
         # Migrating stops the old replicas, so this one must be ready to take over first.
-        compile_everything(first, model)
+        compile_everything(model)
         return stored.revised()
 
     with _reach(url, None, model.campaign.name) as (client, keys):

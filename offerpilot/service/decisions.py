@@ -1,6 +1,6 @@
 """Turn requests into offers for the ledger: the policy's choice, the baseline, or the fallback. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain, count
 from math import inf
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from offerpilot.campaign.terms import Candidates
+from offerpilot.jit import entry_point
 from offerpilot.labels import label
 from offerpilot.ledger import layout
 from offerpilot.ledger.events import Arm
@@ -52,6 +53,7 @@ class Decider:
         self._sheet = sheet = Worksheet.of(policy.model, BATCH)
         self._sessions, self._legs = sheet.sessions.view(np.uint8).data, sheet.legs.view(np.uint8).data
         self.writer = OfferWriter(settings, sheet)
+        self._decide_batch: Callable[..., None] | None = None
         campaign, prices = self.campaign, self.campaign.price_list
         self._indexes = {offer_id: index for index, offer_id in enumerate(campaign.offer_ids)}
         self._families = [(leg, family) for leg, family in enumerate(policy.families) if family]
@@ -100,7 +102,9 @@ class Decider:
 
     def _run(self, candidates: Candidates, requests: int, lag: int) -> None:
         accounts, usage = self.replica.accounts, self.replica.usage
-        decide_batch(self.policy.engine, self._sheet, candidates, accounts, usage, requests, lag, self._scale)
+        arguments = self.policy.engine, self._sheet, candidates, accounts, usage, requests, lag, self._scale
+        self._decide_batch = self._decide_batch or entry_point(decide_batch, *arguments)
+        self._decide_batch(*arguments)
 
     def _arm(self, request: OfferRequest) -> Arm:
         """Sessions that share a stock share a group, since one passenger's seat is another's loss."""

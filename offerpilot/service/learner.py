@@ -19,8 +19,9 @@ from offerpilot.service.serving import Serving
 from offerpilot.service.status import StatusReader
 
 # A round holds up Redis and this worker, so under traffic they are frequent and small.
-IDLE_SECONDS, BUSY_SECONDS, BEHIND_SECONDS = 0.25, 0.05, 0.002
-BUSY_ENTRIES = 16
+IDLE_SECONDS, BEHIND_SECONDS = 0.25, 0.002
+ROUND_SESSIONS = 128  # what a round should find, at the rate that the last one saw
+BREATH_SECONDS = 0.001  # between a round's steps, for the requests that one has held up
 HISTORY_SECONDS = 1.0
 TIMEOUT_SECONDS = 2.0
 LOST = -1
@@ -32,7 +33,7 @@ class Housekeeper:
     def __init__(self, store: Store, serving: Serving, status: StatusReader) -> None:
         self.store, self.serving, self.status, self.name = store, serving, status, secrets.token_hex(8)
         self._learner: Learner | None = None
-        self._token, self._history_due, self._recorded = b"", 0.0, 0
+        self._token, self._history_due, self._recorded, self._read_at = b"", 0.0, 0, 0.0
         self._next = self._heard = 0  # entries: the next to read, and the first that no learner has read
         # Each entry that has offers still to learn, and its last serial.
         self._needed: deque[tuple[int, int]] = deque()
@@ -60,23 +61,21 @@ class Housekeeper:
         if not learner or token != self._token or learner.model is not self.serving.policy.model:
             await self._take_over()
             return BEHIND_SECONDS if self._learner else IDLE_SECONDS
+        serial, gap, self._read_at = learner.next_serial, within(0) - self._read_at, within(0)
         old = min(max(self._heard - self._next, 0), len(entries))
         if not (self._read(learner, entries[:old], True) and self._read(learner, entries[old:], False)):
             self._learner = None
             return IDLE_SECONDS
         if learner.due(self.serving.ledger.now()) and self._next >= self._heard:
-            await asyncio.sleep(0)
+            await asyncio.sleep(BREATH_SECONDS)
             await self._learn(learner, learner.latest if more_entries else self.serving.ledger.now())
         if within(0) >= self._history_due and self._recorded != self.serving.ledger.version:
             self._history_due, self._recorded = within(HISTORY_SECONDS), self.serving.ledger.version
             await self.status.record_history()
         if more_chores or more_entries or learner.fresh >= MOST_SESSIONS:
             return BEHIND_SECONDS
-        return (
-            BUSY_SECONDS
-            if len(entries) >= BUSY_ENTRIES or learner.fresh > MOST_SESSIONS / 2
-            else IDLE_SECONDS
-        )
+        gap = max(gap, BEHIND_SECONDS)
+        return min(gap * ROUND_SESSIONS / max(learner.next_serial - serial, 1), 2 * gap, IDLE_SECONDS)
 
     async def _take_over(self) -> None:
         """Whatever is read here is published only if its token is still the latest."""
@@ -139,10 +138,10 @@ class Housekeeper:
         return table, usable
 
     async def _learn(self, learner: Learner, now: float) -> None:
-        outlook = learner.learn(now, MOST_SESSIONS)
-        version = learner.model.version
-        token = secrets.token_hex(8).encode()
-        await asyncio.sleep(0)
+        learner.learn(now, MOST_SESSIONS)
+        await asyncio.sleep(BREATH_SECONDS)
+        outlook, version, token = learner.outlook(now), learner.model.version, secrets.token_hex(8).encode()
+        await asyncio.sleep(BREATH_SECONDS)
         while self._needed and self._needed[0][1] < learner.progress.serial:
             self._needed.popleft()
         names, monitors = [name or CAMPAIGN for name in self._scopes], []

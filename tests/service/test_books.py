@@ -32,7 +32,7 @@ async def worker(redis_url, model):
     join(redis_url, model, alone=False)
     serving = Serving(Store(redis_url, model.campaign.name))
     await serving.open(within(30))
-    compile_everything(serving.settings, model)
+    compile_everything(model)
     batcher = Batcher(serving, Meters(model.campaign.name))
     batcher.reader = StatusReader(serving.store)
     running = asyncio.create_task(batcher.run())

@@ -1,4 +1,4 @@
-"""One worker: its endpoints, its desk and its learner."""
+"""One worker: its endpoints, its batcher and its learner."""
 
 import asyncio
 import gc
@@ -42,7 +42,7 @@ def create_app(redis_url: str, campaign_name: str, api_key: str | None, archive:
     @asynccontextmanager
     async def lifespan(_: Router) -> AsyncIterator[None]:
         await _open(serving)
-        compile_everything(serving.settings, serving.policy.model)
+        compile_everything(serving.policy.model)
         running.append(batcher := Batcher(serving, Meters(campaign_name)))
         batches = asyncio.create_task(batcher.run())
         upkeep = asyncio.create_task(Housekeeper(stores[2], serving, reader).run())

@@ -16,11 +16,11 @@ EVICTED_SHARE = 0.1
 
 
 class Connection(HttpToolsProtocol):
-    """uvicorn times only the quiet after a reply."""
+    """uvicorn times only the quiet after a reply, and with a timer for each request."""
 
     room = MAX_CONNECTIONS
     since: float
-    idle_allowed = False
+    patience = REQUEST_SECONDS
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.since = monotonic()
@@ -29,15 +29,21 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
 
     def on_message_begin(self) -> None:
-        self.since, self.idle_allowed = monotonic(), False
+        self.since, self.patience = monotonic(), REQUEST_SECONDS
         super().on_message_begin()
 
     def on_message_complete(self) -> None:
-        self.idle_allowed = True
+        self.patience = REQUEST_SECONDS + self.timeout_keep_alive
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.flow.read_paused or self.cycle.more_body:
+            super().on_response_complete()
+        else:
+            self.since, self.patience = monotonic(), self.timeout_keep_alive
+
     def close_if_overdue(self, now: float) -> None:
-        if now - self.since > REQUEST_SECONDS + self.idle_allowed * self.timeout_keep_alive:
+        if now - self.since > self.patience:
             self.transport.abort()
 
     def _make_room(self) -> None:

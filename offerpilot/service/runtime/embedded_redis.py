@@ -30,6 +30,9 @@ SETTINGS = {
     "appendonly": "yes",
     "appendfsync": "no",
     "save": "",
+    # Rewriting the log takes a core from the server, so it is done seldom and quickly.
+    "auto-aof-rewrite-min-size": "256mb",
+    "rdbcompression": "no",
     "logfile": "redis.log",
     "loglevel": "warning",
     "enable-protected-configs": "local",  # so that the books can follow a folder that was replaced

@@ -57,8 +57,11 @@ def run(
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, api_key))
         from offerpilot.models.bundle import load_model
+        from offerpilot.service.precompile import compile_apart
 
         model = load_model(model_dir)
+        log.info("Loading the policy; the first start after an install compiles it, which can take a minute")
+        compile_apart(str(model_dir))
         data_dir = data_dir or (None if redis else default_data_dir(model_dir))
         writers: list[Child] = []
         url = stack.enter_context(redis_at(redis, data_dir, writers=writers))
@@ -78,7 +81,6 @@ def run(
         else:
             log.info("Events stay in Redis until `offerpilot sidecar` archives them")
 
-        log.info("Loading the policy; the first start after an install compiles it, which can take a minute")
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         announce = partial(print, f"Serving on {address} (live page at /live, API at /docs)", flush=True)
         orders = Orders(url, model.campaign.name, api_key, keep_alive, str(archive) if data_dir else None)
