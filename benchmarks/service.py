@@ -78,6 +78,8 @@ def peer(redis: str, module: str) -> Iterator[str]:
         f"benchmarks.{module}:app",
     ]
     command += [f"--port={port}", "--log-level=warning", "--no-proxy-headers", "--no-server-header"]
+    if module == "service_batching_peer":
+        command.append("--http=offerpilot.service.runtime.connections:Connection")
     with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis.partition("?")[0]}):
         with httpx.Client(transport=httpx.HTTPTransport(retries=7)) as client:
             client.get(f"http://127.0.0.1:{port}/readyz")
