@@ -3,6 +3,7 @@
 Lua reads them by the same names: `scripts.py` turns `leg.hold` into its index. Money is exact.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgpack
@@ -69,6 +70,7 @@ USAGE = np.dtype([("position", "i8"), ("length", "i8"), ("edition", "i8"), ("lab
 OPEN, EXPIRED, DECLINED, SOLD = range(4)  # a transfer's state
 NO_SERIAL = -1
 CHORES_A_SECOND = 4  # things that fall due together share one entry
+MAX_ARGUMENTS = 4_000  # to one command from Lua, whose `unpack` fails near twice this
 MAX_RECEIPTS = 100  # purchases and refunds in one session
 REVENUE_LIMIT = 2  # times the quantity at the list price; more is a mistake of units
 
@@ -179,8 +181,7 @@ class Meta(NamedTuple):
     places: Any = ()  # in the usage window, by label
 
 
-def pack(record: Any) -> bytes:
-    return msgpack.Packer(use_bin_type=False, buf_size=4_096).pack(record)  # Lua's has no type for bytes
+pack: Callable[[Any], bytes] = msgpack.Packer(use_bin_type=False).pack  # Lua's MessagePack has no bytes
 
 
 def unpack(packed: bytes) -> Any:

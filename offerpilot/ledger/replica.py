@@ -1,13 +1,16 @@
 """A worker's copy of the books, which the policy decides on. The ledger's replies keep it up to date."""
 
+from array import array
 from collections import Counter
 from collections.abc import Sequence
+from struct import Struct
 
 import numpy as np
 
 from offerpilot.ledger.layout import ACCOUNT, NO_ACCOUNT, NO_LABEL, USAGE
 
 OPENING_ROWS = 16
+USAGE_HEADER = Struct("3q")
 EMPTY = bytes(ACCOUNT.itemsize)
 
 
@@ -19,7 +22,7 @@ class Replica:
         self.usage = np.zeros(1, USAGE)
         self._free: list[int] = []
         self._sizes: Counter[str] = Counter()
-        self._window, self._indexes, self._edition = np.zeros(0, np.int16), dict[str, int](), 0
+        self._window, self._indexes, self._edition = array("h"), dict[bytes, int](), 0
         self._grow()
 
     def row(self, name: str, most: int = 0) -> int:
@@ -57,17 +60,18 @@ class Replica:
 
     def use_labels(self, labels: Sequence[str], window: int) -> None:
         """The window keeps each label as its index here. It must be sent whole again."""
-        self._indexes = {label: index for index, label in enumerate(labels)}
-        self._window = np.full(window, NO_LABEL, np.int16)
-        self._labels, self._header = self.usage["labels"][0, :window], self.usage.view(np.int64)[:3]
+        self._indexes = {label.encode(): index for index, label in enumerate(labels)}
+        self._window = array("h", [NO_LABEL] * window)
+        self._labels, self._header = self.usage["labels"][0, :window].data, self.usage.view(np.uint8).data
 
     def take_labels(self, position: int, latest: Sequence[bytes]) -> None:
         """The latest labels up to `position`. What the policy has pencilled in since the last ones goes."""
         window = self._window
         for place, label in enumerate(latest, position - len(latest)):
-            window[place % len(window)] = self._indexes.get(label.decode(), NO_LABEL)
+            window[place % len(window)] = self._indexes.get(label, NO_LABEL)
         self._edition += 1
-        self._labels[:], self._header[:] = window, (position, len(window), self._edition)
+        self._labels[:] = window
+        USAGE_HEADER.pack_into(self._header, 0, position, len(window), self._edition)
 
     def _grow(self) -> None:
         before, added = len(self.accounts), max(len(self.accounts) // 2, OPENING_ROWS)

@@ -8,18 +8,9 @@ from struct import calcsize
 
 from offerpilot.ledger import events, layout
 
-# Each script's flags and the files it is made of. Without flags, a full server refuses a script up
-# front; upkeep and publishing must still run then, since they free memory or switch the bandit off.
-SCRIPTS = {
-    "commit": ("", "state", "accounts", "transfers", "offers", "postings", "snapshot", "commit"),
-    "upkeep": ("allow-oom", "state", "accounts", "transfers", "upkeep"),
-    "learned": ("allow-oom", "state", "accounts", "learned"),
-    "status": ("no-writes", "state", "accounts", "snapshot", "status"),
-    "erase": ("allow-oom", "state", "accounts", "transfers", "erase"),
-    "install": ("allow-oom", "install"),
-    "trial": ("allow-oom", "trial"),
-    "migrate": ("allow-oom", "migrate"),
-}
+# Without flags, a full server refuses a script up front. Any other must still run then, since upkeep
+# frees memory and publishing can switch the bandit off.
+FLAGS = {"commit": "", "status": " flags=no-writes"}
 # A Lua variable of one of these names is an array with these fields.
 RECORDS = {
     "account": layout.ACCOUNT_FIELDS + layout.NOTE_FIELDS,
@@ -52,8 +43,12 @@ NAMES = {
 @cache
 def script(name: str) -> tuple[str, str]:
     """A script's source and its digest."""
-    flags, *parts = SCRIPTS[name]
-    texts = [files(__package__).joinpath(f"lua/{part}.lua").read_text("utf-8") for part in parts]
-    body = re.sub(r"(?<![\w.])[a-z]+\.\w+", lambda found: NAMES.get(found[0], found[0]), "\n".join(texts))
-    source = f"#!lua flags={flags}\n{body}" if flags else f"#!lua\n{body}"
+    body = re.sub(r"(?<![\w.])[a-z]+\.\w+", lambda found: NAMES.get(found[0], found[0]), _text(name))
+    source = f"#!lua{FLAGS.get(name, ' flags=allow-oom')}\n{body}"
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+def _text(name: str) -> str:
+    """A file, with others in place of each line such as `--#include state accounts`."""
+    text = files(__package__).joinpath(f"lua/{name}.lua").read_text("utf-8")
+    return re.sub(r"--#include (.+)", lambda found: "".join(map(_text, found[1].split())), text)

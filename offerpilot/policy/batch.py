@@ -56,7 +56,9 @@ class Worksheet(NamedTuple):
 def fields_of(record: np.dtype, names: Container[str], records: int = 1) -> Struct:
     """Reads these fields of a record, or writes them and clears the rest, in a fifth of numpy's time."""
     codes = {"i": "q", "f": "d"}
-    return Struct("".join(codes[record[n].kind] if n in names else "8x" for n in record.names or ()) * records)
+    return Struct(
+        "".join(codes[record[n].kind] if n in names else "8x" for n in record.names or ()) * records
+    )
 
 
 @compiled

@@ -66,7 +66,9 @@ class OfferWriter:
         self._halves = sheet.halves.astype("<f2")
         self._sessions, self._legs = sheet.sessions.view(np.uint8).data, sheet.legs.view(np.uint8).data
         self._used, tables = sheet.used.data, (sheet.designs, sheet.probabilities, sheet.scales)
-        self._rows = [[row.data for row in rows] for rows in zip(*tables, self._halves.view("u2"), strict=True)]
+        self._rows = [
+            [row.data for row in rows] for rows in zip(*tables, self._halves.view("u2"), strict=True)
+        ]
 
     def offers(self, entries: Sequence[Entry], kind: int) -> list[Offer]:
         self._halves[: len(entries)] = self._sheet.halves[: len(entries)]

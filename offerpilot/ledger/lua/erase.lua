@@ -1,4 +1,5 @@
 -- Drop these sessions' design rows and their tie to a member. ARGV: the sessions.
+--#include state accounts transfers
 fetch(ARGV)
 for _, session in ipairs(ARGV) do
   local transfer = transfer_of(session)

@@ -1,6 +1,7 @@
 -- Publish what was learned and drop its journal entries in one step, unless someone else published first.
 -- ARGV: the token that was built on, the first journal entry still needed, the monitors by account,
 -- then the fields of the state to set, among them the new token.
+--#include state accounts
 if (learned or '') ~= ARGV[1] then return 0 end
 local monitors = unpacked(ARGV[3])
 for i = 1, #monitors, 2 do

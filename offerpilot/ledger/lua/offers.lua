@@ -1,9 +1,9 @@
--- Check an offer against the true books, and open its transfer.
+-- Check each offer against the true books, and open its transfer.
 local VOID = -1  -- tells the learner that the customer saw another offer
-local oldest, placed = nil, {}  -- the labels about to leave the usage window, and those that enter it
+local oldest  -- the labels about to leave the usage window
 
-local function leaving(offers)
-  oldest = oldest or call('LRANGE', keys.usage, 0, offers - 1)
+local function leaving()
+  oldest = oldest or call('LRANGE', keys.usage, '0', #offers - 1)
   return oldest[#placed + 1] or placed[#placed + 1 - #oldest]
 end
 
@@ -18,7 +18,7 @@ local function keeps_usage(offer, label)
   return false
 end
 
-local function enter(offer, offers)
+local function enter(offer)
   local transfer = offer.transfer
   transfers[offer.session], changed[offer.session] = transfer, transfer
   hold(transfer.legs, transfer.at, transfer.deadline)
@@ -33,7 +33,7 @@ local function enter(offer, offers)
   if transfer.label == '' then
     close(offer.session, transfer, layout.DECLINED)
   elseif transfer.journaled then
-    local label, places = leaving(offers), meta.places
+    local label, places = leaving(), meta.places
     places[label] = places[label] > 1 and places[label] - 1 or nil
     places[transfer.label], placed[#placed + 1] = (places[transfer.label] or 0) + 1, transfer.label
     transfer.serial, meta.serial = meta.serial, meta.serial + 1
@@ -42,7 +42,7 @@ local function enter(offer, offers)
 end
 
 -- The customer saw `offer`, not what is stored. The holds stay, in case a retry saw the stored one.
-local function replace(kept, offer, offers)
+local function replace(kept, offer)
   local transfer = offer.transfer
   local at, label, price, cap, tally, answer, confirm =
     transfer.at, transfer.label, transfer.price, transfer.cap, transfer.tally, transfer.answer, transfer.confirm
@@ -53,7 +53,7 @@ local function replace(kept, offer, offers)
   if transfer.state ~= layout.SOLD then
     count('withdrawn:' .. transfer.tally, 1)
     if transfer.label == '' then
-      enter(offer, offers)
+      enter(offer)
     else
       count(tally, 1)
       notify(transfer, now, VOID, 0)
@@ -70,17 +70,17 @@ end
 
 -- Returns a list: 'booked', 'refused', 'stale' (made under older settings), 'absent', 'stored' and the
 -- earlier answer, or 'held' and the member's claim.
-local function book(offer, offers, current)
+local function book(offer)
   local transfer = transfer_of(offer.session)
   local shown = offer.kind == layout.SHOWN or offer.kind == layout.REPORTED
   if transfer then
-    if shown then replace(transfer, offer, offers) end
+    if shown then replace(transfer, offer) end
     transfer = transfers[offer.session]
     return {'stored', transfer.answer}
   end
   transfer = offer.transfer
   if not shown then
-    if not current then return {'stale'} end
+    if batch.revision ~= revision then return {'stale'} end
     local claim = transfer.member ~= '' and claim_of(transfer.member)
     local label, price = '', 0
     if claim and claim.lapses > transfer.at and (claim.open > 0 or claim.sticky) then
@@ -88,20 +88,19 @@ local function book(offer, offers, current)
     end
     if label ~= offer.held or price ~= offer.held_price then return {'held', label, price, label ~= '' and claim.open > 0} end
     if offer.kind == layout.ASKED then return {'absent'} end
-    if not (admits(transfer.legs, transfer.at) and (not offer.protects or keeps_usage(offer, leaving(offers)))) then
+    if not (admits(transfer.legs, transfer.at) and (not offer.protects or keeps_usage(offer, leaving()))) then
       return {'refused'}
     end
   end
   if transfer.label == '' then transfer.member = '' end
-  enter(offer, offers)
+  enter(offer)
   if offer.event ~= '' then push(events, 'decision', offer.event) end
   return {'booked'}
 end
 
-local function save_usage()
-  if #placed > 0 then
-    call_with('RPUSH', keys.usage, placed)
-    call('LTRIM', keys.usage, -rules.window, -1)
-    meta.position = meta.position + #placed
-  end
+for i = 1, #offers do verdicts[i] = book(offers[i]) end
+if #placed > 0 then
+  call_with('RPUSH', keys.usage, placed)
+  call('LTRIM', keys.usage, -rules.window, '-1')
+  meta.position = meta.position + #placed
 end

@@ -113,6 +113,8 @@ local function reverse(posting)
   return {'booked'}
 end
 
-local function save_sales()
-  for session, transfer in pairs(retired) do call('HSET', keys.sales, session, pack(transfer)) end
+for i = 1, #postings do
+  local posting = postings[i]
+  verdicts[#offers + i] = posting.kind == layout.REFUND and reverse(posting) or settle(posting)
 end
+for session, transfer in pairs(retired) do call('HSET', keys.sales, session, pack(transfer)) end

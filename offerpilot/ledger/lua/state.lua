@@ -8,11 +8,10 @@ rules, meta = unpacked(rules), unpacked(meta)
 
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
-local MAX_ARGUMENTS = 4000  -- `unpack` fails near twice this
 
 local function call_with(command, key, arguments)
-  for first = 1, #arguments, MAX_ARGUMENTS do
-    call(command, key, unpack(arguments, first, math.min(first + MAX_ARGUMENTS - 1, #arguments)))
+  for first = 1, #arguments, layout.MAX_ARGUMENTS do
+    call(command, key, unpack(arguments, first, math.min(first + layout.MAX_ARGUMENTS - 1, #arguments)))
   end
 end
 

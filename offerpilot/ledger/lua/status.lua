@@ -1,4 +1,5 @@
 -- Everything that /status reports, read at one instant.
+--#include state accounts snapshot
 local archived = call('GET', keys.archived)
 local waiting = call('XRANGE', keys.events, '-', '+', 'COUNT', 1)[1]
 if waiting and waiting[1] == archived then waiting = call('XRANGE', keys.events, '(' .. archived, '+', 'COUNT', 1)[1] end

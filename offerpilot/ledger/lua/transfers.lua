@@ -3,8 +3,8 @@ local stored, transfers, changed, claims = {}, {}, {}, {}
 local tallies, events, chores, offered, notices = {}, {}, {}, {}, {}
 
 local function fetch(sessions)
-  for first = 1, #sessions, MAX_ARGUMENTS do
-    local found = call('HMGET', keys.transfers, unpack(sessions, first, math.min(first + MAX_ARGUMENTS - 1, #sessions)))
+  for first = 1, #sessions, layout.MAX_ARGUMENTS do
+    local found = call('HMGET', keys.transfers, unpack(sessions, first, math.min(first + layout.MAX_ARGUMENTS - 1, #sessions)))
     for i = 1, #found do stored[sessions[first + i - 1]] = found[i] end
   end
 end

@@ -1,5 +1,6 @@
 -- Under the learner's lease: expire offers, delete what has ended, and return the journal's next entries.
 -- ARGV: the caller's name, and the number of the entry that it wants; -1 if it has lost its place.
+--#include state accounts transfers
 local LEASE_SECONDS, MOST_ITEMS, CHORES_PAGE, JOURNAL_PAGE = 2, 128, 128, 64
 local caller, wanted, second = ARGV[1], tonumber(ARGV[2]), floor(now)
 

@@ -30,7 +30,10 @@ class JsonReply(Response):
 
     def __init__(self, content: Any, status_code: int = 200) -> None:
         self.status_code, self.body = status_code, orjson.dumps(content, option=orjson.OPT_UTC_Z)
-        self.raw_headers = [(b"content-length", b"%d" % len(self.body)), (b"content-type", b"application/json")]
+        self.raw_headers = [
+            (b"content-length", b"%d" % len(self.body)),
+            (b"content-type", b"application/json"),
+        ]
         if status_code in HEADERS:
             self.headers.update(HEADERS[status_code])
 
