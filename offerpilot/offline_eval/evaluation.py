@@ -163,9 +163,13 @@ def evaluate_holdout(
 
 def _bandit_runs(holdout: Holdout, model: Model, log: Log, seed: int) -> list[BanditRun]:
     """The run that learns from every outcome, and the one that learns from real ones only."""
+
+    def propensities() -> np.ndarray:
+        return np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
+
     with progress("Replaying", len(log)) as bar:
-        propensity = np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
-        run = partial(run_bandit, model, log, simulate_outcomes(model, log, seed), seed)
+        propensity, outcomes = side_by_side([propensities, partial(simulate_outcomes, model, log, seed)])
+        run = partial(run_bandit, model, log, outcomes, seed)
         return side_by_side([partial(run, None, bar), partial(run, accepted_outcomes(propensity, seed))])
 
 
