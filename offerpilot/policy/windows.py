@@ -9,12 +9,26 @@ from offerpilot.policy.records import still_to_come
 
 MAX_SHORTFALL = 4.0  # a window this far behind is lost, and no longer worth ever more to save
 MANY_OPEN = 200.0  # offers; about a window's worth
+FULL_USE = 0.125  # of the slack that a window earns, spent by its offers under the floor
 
 
 @inner
 def promptness(account: Record) -> float:
     """1 where outcomes come at once, and near 0 where thousands of offers are open."""
     return 1 / (1 + account.open / MANY_OPEN)
+
+
+@inner
+def usefulness(account: Record) -> float:
+    """The part of lambda that it is worth paying to earn slack: none, if the window's offers spend none.
+
+    Where outcomes are slow, lambda stays high long after it has stopped the sales that raised it.
+    """
+    gains = losses = 0.0
+    for slot in range(SLOTS):
+        gains, losses = gains + account.buckets[slot, GAINS], losses - account.buckets[slot, LOSSES]
+    used = min(losses / (FULL_USE * (gains + 1)), 1.0)
+    return used + (1 - used) * promptness(account)
 
 
 @inner

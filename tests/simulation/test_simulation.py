@@ -140,3 +140,12 @@ def test_a_world_from_the_users_model_and_log(tmp_path, capsys):
 def test_bad_arguments_are_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         simulate(**arguments)
+
+
+def test_no_revenue_is_given_up_for_slack_that_no_offer_is_spending():
+    """At fifty a second, a run of breaches keeps the deep offer away for minutes."""
+    trial = Trial.of(WORLDS["varied"], 0, 220_000, rate=50)
+    served = trial.play(trial.world.campaign.changed(confirm=True)).served["offer"]
+    revenue = trial.population.units * trial.world.campaign.prices
+    earned = revenue[np.arange(len(served)), served].reshape(-1, 20_000).sum(1)
+    assert (earned > 0.93 * revenue[:, 1].reshape(-1, 20_000).sum(1)).all()

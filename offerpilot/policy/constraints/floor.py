@@ -19,7 +19,7 @@ from offerpilot.jit import Record, inner
 from offerpilot.ledger.accounts import available, headroom
 from offerpilot.ledger.layout import GAINS, LOSSES, NO_ACCOUNT, SLOTS, TRANSFERS
 from offerpilot.policy.records import Accounts, Context, bar, ruling
-from offerpilot.policy.windows import promptness, strain
+from offerpilot.policy.windows import promptness, strain, usefulness
 
 if TYPE_CHECKING:
     from offerpilot.policy.runs import Run
@@ -94,7 +94,7 @@ def _prices(state: Record, account: Record, leg: Record, now: float) -> tuple[fl
 @inner
 def charge(context: Context, me: int, first: int) -> None:
     session = context.session
-    lam = rent = best = worst = 0.0
+    lam = reward = rent = best = worst = 0.0
     for slot in range(first, first + LEGS):
         leg = context.legs[slot]
         if leg.account == NO_ACCOUNT:
@@ -103,6 +103,7 @@ def charge(context: Context, me: int, first: int) -> None:
         if leg.reading >= 1:
             own = _prices(context.state, account, leg, session.time)
             lam, rent = max(lam, own[0]), max(rent, own[1])
+            reward = max(reward, own[0] * usefulness(account))
         for option in context.options:
             expected = math.floor(option.conversion * option.size * (option.price - session.floor))
             option.expected[slot] = option.pending[slot] = expected
@@ -112,12 +113,13 @@ def charge(context: Context, me: int, first: int) -> None:
             if option.guarded[slot] and account.posted + leg.limit < 0:  # a refund took back what was spent
                 bar(option, ruling(me, ESCROW))
     for option in context.options:
-        option.charge[me] = lam * option.size * (session.floor - option.price)
+        loss = option.size * (session.floor - option.price)
+        option.charge[me] = (lam if loss > 0 else reward) * loss
         option.fee[me] = rent * option.hold[first]
         best, worst = max(best, option.price - session.floor), max(worst, session.floor - option.price)
     session.typical += lam * context.state.demand * (best + worst)
-    session.slope += lam
-    session.intercept += lam * session.floor
+    session.slope += reward
+    session.intercept += reward * session.floor
     session.penalty += lam
 
 

@@ -16,7 +16,7 @@ from offerpilot.ledger.layout import NO_ACCOUNT, SLOTS, TRANSFERS
 from offerpilot.models.model import BAND_WEIGHTS
 from offerpilot.policy.constraints import floor
 from offerpilot.policy.records import Accounts, Context, bar, ruling
-from offerpilot.policy.windows import elapsed, promptness, strain
+from offerpilot.policy.windows import elapsed, promptness, strain, usefulness
 
 if TYPE_CHECKING:
     from offerpilot.policy.runs import Run
@@ -90,13 +90,14 @@ def _adjusted(state: Record, scale: float, cap: float, gain: float, theta: float
 @inner
 def charge(context: Context, me: int, first: int) -> None:
     state, session = context.state, context.session
-    lam = theta = best = heaviest = 0.0
+    lam = reward = theta = best = heaviest = 0.0
     paused = False
     for leg in context.legs[: floor.LEGS]:
         if state.risk_sds and leg.account != NO_ACCOUNT and leg.reading >= 1:
             account = context.accounts[leg.account]
             paused |= account.credit < -MAX_DEBT and account.judged >= SETTLED_SESSIONS
             own = _prices(state, account, leg, session.time)
+            reward = max(reward, own[0] * usefulness(account))
             lam, theta = own if own[0] > lam else (lam, theta)
     if not lam:
         return
@@ -106,7 +107,7 @@ def charge(context: Context, me: int, first: int) -> None:
         if paused and gain < 0 and offer != session.held:
             bar(option, ruling(me, 0))
         adjusted = _adjusted(state, option.scale, option.cap, gain, theta)
-        option.charge[me] = -lam * adjusted
+        option.charge[me] = -(lam if gain < 0 else reward) * adjusted
         for slot in range(floor.LEGS):
             option.pending[slot] = math.floor(option.conversion * adjusted)
         best = max(best, gain)
@@ -114,8 +115,8 @@ def charge(context: Context, me: int, first: int) -> None:
             usual = -_adjusted(state, state.basket, option.cap, gain, theta) / min(state.basket, option.cap)
             heaviest = max(heaviest, usual)
     session.typical += lam * state.demand * (best + heaviest)
-    session.slope += lam
-    session.intercept += lam * session.floor
+    session.slope += reward
+    session.intercept += reward * session.floor
     session.penalty += lam
 
 
