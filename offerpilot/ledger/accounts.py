@@ -149,6 +149,7 @@ def post(accounts: np.ndarray, legs: np.ndarray, quantity: float, revenue: float
             account.revenue += revenue
             account.cost += quantity * unit_cost
             account.refunded -= min(revenue, 0.0)
+            account.returned -= min(quantity, 0.0)
             _amend(account, leg, REALISED, amount)
 
 

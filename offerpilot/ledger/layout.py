@@ -29,6 +29,7 @@ ACCOUNT_FIELDS = (
     "revenue",
     "cost",
     "refunded",
+    "returned",  # the units of those refunds
     "span",
     "timed",
     "opened",  # where the window began: a time or a count

@@ -168,7 +168,7 @@ def _bandit_runs(holdout: Holdout, model: Model, log: Log, seed: int) -> list[Ba
         return np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
 
     with progress("Replaying", len(log)) as bar:
-        propensity, outcomes = side_by_side([propensities, partial(simulate_outcomes, model, log, seed)])
+        propensity, outcomes = side_by_side([propensities, lambda: simulate_outcomes(model, log, seed)])
         run = partial(run_bandit, model, log, outcomes, seed)
         return side_by_side([partial(run, None, bar), partial(run, accepted_outcomes(propensity, seed))])
 

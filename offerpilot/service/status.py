@@ -242,8 +242,8 @@ def _ratio(part: float, whole: float) -> float | None:
 
 
 def _sales(campaign: Campaign, sessions: float, *accounts: Any) -> dict[str, Any]:
-    names = "revenue", "cost", "refunded", "quantity", "purchases", "open"
-    revenue, cost, refunded, quantity, purchases, still_open = (
+    names = "revenue", "cost", "refunded", "quantity", "returned", "purchases", "open"
+    revenue, cost, refunded, quantity, returned, purchases, still_open = (
         float(sum(a[name] for a in accounts)) for name in names
     )
     return {
@@ -254,5 +254,7 @@ def _sales(campaign: Campaign, sessions: float, *accounts: Any) -> dict[str, Any
         "margin": (revenue - cost) / campaign.scale,
         "refunded": refunded / campaign.scale,
         "quantity": int(quantity),
+        "gross_revenue": (revenue + refunded) / campaign.scale,
+        "gross_quantity": int(quantity + returned),
         "ppp": _ratio(revenue, quantity * campaign.scale),
     }

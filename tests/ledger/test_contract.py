@@ -270,7 +270,7 @@ def test_both_ledgers_keep_the_same_books(redis_url):
 
 def test_the_stored_layout_is_that_of_state_format_2():
     assert {name: len(fields) for name, fields in scripts.RECORDS.items()} == {
-        **{"account": 23, "bucket": 6, "leg": 14, "transfer": 20, "claim": 5, "rules": 7, "meta": 7},
+        **{"account": 24, "bucket": 6, "leg": 14, "transfer": 20, "claim": 5, "rules": 7, "meta": 7},
         **{"offer": 11, "posting": 9, "batch": 9},
     }
-    assert (layout.ACCOUNT.itemsize, layout.ACCOUNT.fields["revenue"][1]) == (1_432, 72)
+    assert (layout.ACCOUNT.itemsize, layout.ACCOUNT.fields["revenue"][1]) == (1_440, 72)

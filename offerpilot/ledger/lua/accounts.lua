@@ -111,7 +111,7 @@ local function post(legs, quantity, revenue, unit_cost)
       account.posted, account.purchases = account.posted + amount, account.purchases + (quantity > 0 and 1 or 0)
       account.quantity, account.revenue = account.quantity + quantity, account.revenue + revenue
       account.cost, account.refunded = account.cost + quantity * unit_cost, account.refunded + max(-revenue, 0)
-      account.changed = true
+      account.returned, account.changed = account.returned + max(-quantity, 0), true
       if bucket then bucket.realised = bucket.realised + amount end
     end
   end

@@ -44,13 +44,15 @@ GAUGES = {
     "stream_events": "Events held in Redis",
     "redis_memory_share": "Redis's memory in use, as a share of its maxmemory",
 }
+# Each metric's type, its name in /status, and its meaning. Prometheus reads a counter's fall as a restart.
 BY_ARM = {
-    "sessions": "Sessions",
-    "purchases": "Purchases",
-    "revenue": "Revenue, net of refunds",
-    "margin": "Revenue less unit costs, net of refunds",
-    "refunded": "Revenue given back",
-    "quantity": "Units sold, net of refunds",
+    "sessions": ("counter", "sessions", "Sessions"),
+    "purchases": ("counter", "purchases", "Purchases"),
+    "revenue": ("counter", "gross_revenue", "Revenue, before refunds"),
+    "quantity": ("counter", "gross_quantity", "Units sold, before refunds"),
+    "refunded": ("counter", "refunded", "Revenue given back"),
+    "net_revenue": ("gauge", "revenue", "Revenue, net of refunds"),
+    "margin": ("gauge", "margin", "Revenue less unit costs, net of refunds"),
 }
 BUDGET = {
     "discount": "The budget of one period",
@@ -119,9 +121,9 @@ class _Figures:
         for kind, figures in (("counter", COUNTERS), ("gauge", GAUGES)):
             for name, meaning in figures.items():
                 yield self._one(kind, name, meaning, status[name])
-        for name, meaning in BY_ARM.items():
-            arms = [({"arm": "bandit"}, status[name]), ({"arm": "control"}, status["control"][name])]
-            yield self._many("counter", name, meaning, arms)
+        for name, (kind, key, meaning) in BY_ARM.items():
+            arms = [({"arm": "bandit"}, status[key]), ({"arm": "control"}, status["control"][key])]
+            yield self._many(kind, name, meaning, arms)
         for prefix, figures in (("budget", BUDGET), ("stocks", STOCKS)):
             for name, meaning in figures.items() if status[prefix] else ():
                 yield self._one(
