@@ -3,7 +3,6 @@
 import json
 import math
 import random
-import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,14 +12,14 @@ from heapq import heappop, heappush
 from http.client import HTTPConnection, HTTPException
 from itertools import count
 
-from tests.faults.support import CONTEXT, FLOOR, eventually
+from tests.faults.support import CONTEXT, FLOOR, Callers, eventually
 
 CALLERS = 4
 PAUSE_SECONDS, THINKING_SECONDS, RETRY_SECONDS = 0.04, 0.4, 0.3
 PATIENCE_SECONDS, WATCH_SECONDS = 60, 0.1
 
 
-class Crowd:
+class Crowd(Callers):
     """Whoever sees a price under the floor buys the maximum. Each request is sent until it is answered.
 
     A share of the buyers, `accepting`, ask /accept first. Only `refunding_all` refunds a sale that earned
@@ -31,19 +30,8 @@ class Crowd:
         self.ports, self.seed, self.accepting, self.refunding_all = ports, seed, accepting, refunding_all
         self.taken_back, self.counts = [], Counter()
         self.shown, self.sales, self.errors = {}, {}, []
-        self._stop = threading.Event()
         jobs = [(self._call, n) for n in range(CALLERS)] + [(self._watch_the_floor, 0)]
-        self._threads = [threading.Thread(target=self._guarded, args=job) for job in jobs]
-
-    def __enter__(self):
-        for thread in self._threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        super().__init__(self._guarded, jobs)
 
     def wait_for(self, sessions):
         wanted = len(self.shown) + sessions

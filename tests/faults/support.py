@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -88,6 +89,24 @@ def archive_now(model, redis_url, folder):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+class Callers:
+    """A thread for each job, for the length of a `with` block. Each must end once `_stop` is set."""
+
+    def __init__(self, call, jobs):
+        self._stop = threading.Event()
+        self._threads = [threading.Thread(target=call, args=job) for job in jobs]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
 
 
 class Server:

@@ -28,7 +28,8 @@ def lone(model, tmp_path_factory):
         while True:
             with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)) as first:
                 began, body = time.monotonic(), b'{"session_id": 1, "context": {"balance": 1, "tier": null}}'
-                first.sendall(b"POST /offer HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+                head = b"POST /offer HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+                first.sendall(head + body)
                 server.first_answer, server.first_wait = first.recv(2**16), time.monotonic() - began
                 break
             assert server.process.poll() is None, server.log()
@@ -101,3 +102,12 @@ def test_rollback_after_redis_returns_empty_says_why_it_cannot(server, tmp_path)
     code, printed = attempt("rollback", "--redis", server.redis.url)
     assert code == 2 and "go back" in printed
     assert json.loads(command("rollout", "--redis", server.redis.url, "--json"))["model"] == served
+
+
+def test_a_reply_with_no_body_is_sent_and_requests_may_be_pipelined(server):
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=10) as link:
+        link.sendall(b"HEAD /openapi.json HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert link.recv(4096).startswith(b"HTTP/1.1 200")
+        ask = b"GET /healthz HTTP/1.1\r\nHost: a\r\n"
+        link.sendall(ask + b"\r\n" + ask + b"Connection: close\r\n\r\n")
+        assert link.makefile("rb").read().count(b'{"status":"ok"}') == 2

@@ -2,14 +2,13 @@
 
 import json
 import random
-import socket
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fractions import Fraction
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -17,12 +16,11 @@ from pathlib import Path
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from redis import Redis, RedisError
 
 import offerpilot
 from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys, read_event
-from offerpilot.service.runtime.embedded_redis import find_server
+from tests.faults.support import Callers, eventually
 
 POINTS = Path(__file__).parents[2] / "examples" / "points.toml"
 PRICES = {"off40": Fraction("0.018"), "off45": Fraction("0.0165"), "off50": Fraction("0.015")}
@@ -31,16 +29,6 @@ CONTEXT = {"balance": 20_000, "trips_last_year": 4, "days_since_purchase": 9999,
 PASSENGER = {"z0": 0.5, "z1": 0.0, "route": "LHR-JFK"}
 FUNDED = {"opening_reserve": 100_000}
 PATIENT = {"deadline_seconds": 30}  # so that a busy test machine causes no fallback
-
-
-def eventually(check, seconds=20):
-    deadline = time.monotonic() + seconds
-    while True:
-        with suppress(RedisError, httpx.TransportError):
-            if result := check():
-                return result
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
 
 
 def verdict(reply):
@@ -127,23 +115,12 @@ def least_slack(outcomes):
     return least
 
 
-class Crowd:
+class Crowd(Callers):
     """Concurrent callers. All who see 50% off buy the maximum. Outcomes are sent until acknowledged."""
 
     def __init__(self, urls, callers=8):
         self.urls, self.shown, self.bought, self.errors = urls, {}, {}, []
-        self._stop = threading.Event()
-        self._threads = [threading.Thread(target=self._call, args=(n,)) for n in range(callers)]
-
-    def __enter__(self):
-        for thread in self._threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        super().__init__(self._call, [(n,) for n in range(callers)])
 
     def wait_for(self, sessions):
         """Return once this many more sessions have been decided by the policy and closed."""
@@ -214,32 +191,3 @@ def command_line_server(folder, *options):
             yield process, replica
         finally:
             process.terminate()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-class RedisServer:
-    """A Redis on a loopback port, for a test to kill, pause and restart."""
-
-    def __init__(self, folder, *settings, sentinel=False):
-        folder.mkdir()
-        self.port, self.folder, self.flags = free_port(), folder, ["--sentinel"] * sentinel
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.client = Redis.from_url(self.url)
-        common = [f"port {self.port}", "bind 127.0.0.1", "logfile redis.log"]
-        storage = [] if sentinel else ["appendonly yes", "appendfsync no", "repl-diskless-sync-delay 0"]
-        (folder / "redis.conf").write_text("\n".join([*common, *storage, *settings, ""]))
-
-    def start(self):
-        self.process = subprocess.Popen([find_server(None)[0], "redis.conf", *self.flags], cwd=self.folder)
-        eventually(self.client.ping)
-        return self
-
-    def kill(self, *_):
-        self.process.kill()
-        self.process.wait()
-
-    __enter__, __exit__ = start, kill

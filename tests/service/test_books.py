@@ -68,10 +68,11 @@ async def learned(batcher, sessions, *housekeepers):
         await asyncio.sleep(0.02)
 
 
-def test_workers_with_stale_books_keep_the_shares_and_exact_slack(variant, redis_url):
-    """Each decides whole batches without seeing the other's, with so much reserve that escrow never binds."""
+@pytest.mark.parametrize(("reserve", "escrow_binds"), [(60_000, False), (600, True)])
+def test_workers_with_stale_books_keep_the_floor_and_the_shares(reserve, escrow_binds, variant, redis_url):
+    """Each decides whole batches without seeing the other's, and all who see 50% off take the maximum."""
     model = offerpilot.load_model(
-        variant(constraints={"window": 40, "opening_reserve": 60_000}, serving=PATIENT)
+        variant(constraints={"window": 40, "opening_reserve": reserve}, serving=PATIENT)
     )
 
     async def play():
@@ -88,11 +89,16 @@ def test_workers_with_stale_books_keep_the_shares_and_exact_slack(variant, redis
     logged, status = asyncio.run(play())
     shown = [event["offer_id"] for event in logged]
     short = [n for n in range(len(shown) - 39) if min(map(shown[n : n + 40].count, PRICES)) < 4]
-    assert not short, (short[0], status["slack"], Counter(shown), Counter(e["reason"] for e in logged))
+    assert escrow_binds or not short, (
+        short[0],
+        status["slack"],
+        Counter(shown),
+        Counter(e["reason"] for e in logged),
+    )
     earned = sum(
         units * (PRICES[o] - FLOOR) * shown.count(o) for o, units in (("off40", 5_000), ("off50", 60_000))
     )
-    assert status["slack"] == 60_000 + earned
+    assert status["slack"] == reserve + earned >= 0
 
 
 @pytest.mark.parametrize("eligible", [None, ["off45"]])

@@ -5,7 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from tests.service.support import CONTEXT, FUNDED, PRICES, eventually
+from tests.faults.support import eventually
+from tests.service.support import CONTEXT, FUNDED, PRICES
 
 
 def test_a_session_gets_one_offer_and_is_counted_once(start):

@@ -10,19 +10,9 @@ import offerpilot
 from offerpilot import InputError
 from offerpilot.ledger.store import StorageError
 from offerpilot.service.serving import Serving
+from tests.faults.support import RedisServer, eventually, free_port
 from tests.processes import command_of
-from tests.service.support import (
-    CONTEXT,
-    FUNDED,
-    PATIENT,
-    Crowd,
-    RedisServer,
-    Replica,
-    command_line_server,
-    eventually,
-    free_port,
-    least_slack,
-)
+from tests.service.support import CONTEXT, FUNDED, PATIENT, Crowd, Replica, command_line_server, least_slack
 
 HASTY = {"deadline_seconds": 0.3}
 

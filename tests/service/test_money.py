@@ -5,7 +5,8 @@ from collections import Counter
 from itertools import count
 
 import offerpilot
-from tests.service.support import FUNDED, PATIENT, at_once, eventually, verdict
+from tests.faults.support import eventually
+from tests.service.support import FUNDED, PATIENT, at_once, verdict
 
 CONFIRM = PATIENT | {"confirm": True}
 BRIEF = PATIENT | {"offer_seconds": 0.1, "grace_seconds": 0}
@@ -80,6 +81,8 @@ def test_refunds_count_once_and_never_for_more_than_was_bought(start):
     assert [verdict(replica.refund("a", "r1", 2_500)) for _ in range(2)] == ["booked", "repeated"]
     assert verdict(replica.refund("a", "r2", 0, revenue=10)) == "booked"
     assert replica.figures("quantity", "revenue", "refunded", "slack") == (7_500, 140, 60, 20)
+    names = "revenue_total", "quantity_total", "refunded_total", "net_revenue"
+    assert [replica.metric(name) for name in names] == [200, 10_000, 60, 140]  # no counter has fallen
     before = replica.books()
     refusals = [
         replica.refund("a", "r1", 100),

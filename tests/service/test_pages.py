@@ -13,7 +13,8 @@ from offerpilot.campaign import load_campaign
 from offerpilot.service import problems
 from offerpilot.service.recent import gained, marked
 from tests.browser import WIDTHS
-from tests.service.support import FUNDED, PATIENT, POINTS, eventually
+from tests.faults.support import eventually
+from tests.service.support import FUNDED, PATIENT, POINTS
 
 PAGE = "http://127.0.0.1/live"  # never dialled: the replica in this process answers for it
 UNREADABLE = """() => [...document.querySelectorAll("body *")].filter(node => {

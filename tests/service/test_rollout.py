@@ -11,7 +11,8 @@ from offerpilot import InputError
 from offerpilot.campaign import parse_campaign
 from offerpilot.cli import main
 from offerpilot.service.settings import Rollout
-from tests.service.support import CONTEXT, FUNDED, PATIENT, Crowd, Replica, eventually
+from tests.faults.support import eventually
+from tests.service.support import CONTEXT, FUNDED, PATIENT, Crowd, Replica
 
 
 def retrain(replica, history, folder, **changes):

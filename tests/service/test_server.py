@@ -16,8 +16,9 @@ from offerpilot.ledger.connection import connect
 from offerpilot.logs import read_log
 from offerpilot.service.runtime import data_folder
 from offerpilot.service.runtime.embedded_redis import redis_at
+from tests.faults.support import eventually
 from tests.processes import command_of
-from tests.service.support import PATIENT, Crowd, Replica, command_line_server, eventually
+from tests.service.support import PATIENT, Crowd, Replica, command_line_server
 
 
 def child_named(process, word):

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 import offerpilot
-from tests.service.support import RedisServer, eventually, verdict
+from tests.faults.support import RedisServer, eventually
+from tests.service.support import verdict
 
 PARTIES = {"max_quantity": 4}
 

@@ -5,7 +5,8 @@ import time
 import pytest
 
 import offerpilot
-from tests.service.support import CONTEXT, FUNDED, PASSENGER, PATIENT, at_once, eventually, verdict
+from tests.faults.support import eventually
+from tests.service.support import CONTEXT, FUNDED, PASSENGER, PATIENT, at_once, verdict
 
 STOCK = {"id": "OP1", "left": 3, "to_come": 10}
 BAD_TERMS = [
