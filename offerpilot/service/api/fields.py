@@ -84,7 +84,7 @@ STATUS = {
         "recent": "What some counters gained in about the last hour, over all groups",
         "retraining": "A lone server's latest step of retraining: its `step`, `time` and `why`",
     },
-    "number": {name: f"{meaning}, of the bandit's traffic" for name, meaning in BY_ARM.items()}
+    "number": {key: f"{meaning}, of the bandit's traffic" for _, key, meaning in BY_ARM.values()}
     | COUNTERS
     | GAUGES
     | {
