@@ -1,4 +1,4 @@
-"""Speed and memory of the service: python -m benchmarks.service [speed] [stock] [replicas] [shapes] [soak]
+"""Speed and memory of the service: python -m benchmarks.service [PART ...]
 
 Linux only. Each server has one core; Redis, with its append-only file on, and the load generator share
 another. The contexts and purchases are the storefront log's, with fresh session and member ids.
@@ -9,6 +9,7 @@ import csv
 import os
 import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -26,6 +27,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import offerpilot
 from benchmarks.measure import STOREFRONT, markdown
 from benchmarks.service_load import Traffic, drive
+from offerpilot.archive.journal import Journal
 from offerpilot.campaign import Campaign, parse_campaign
 from offerpilot.ledger.connection import connect
 from offerpilot.ledger.events import Keys
@@ -211,6 +213,30 @@ def stock(folder: Path, seconds: float) -> None:
     markdown(["", "One caller's median, ms", "Requests/s"], rows)
 
 
+def retraining(folder: Path, seconds: float) -> None:
+    """A hundred sessions a second, alone and while a sidecar retrains on the server's own core."""
+    model, visits = storefront(folder / "model")
+    traffic = Traffic(visits, outcomes=True)
+    with fresh_redis() as (redis, _), ours(model, redis) as url:
+        while traffic.sessions < 30_000:
+            drive([url], traffic, 1)
+        sidecar = [sys.executable, "-m", "offerpilot", "sidecar", str(model), "--redis", redis]
+        sidecar += ["--archive", str(folder / "archive"), "--archive-only"]
+        subprocess.run([*sidecar, "--once"], check=True, capture_output=True)
+        alone, beside = [drive([url], traffic, seconds, rate=200) for _ in range(ROUNDS)], []
+        with Child("The sidecar", ["taskset", "-c", str(SERVER_CORE), *sidecar, "--retrain=1d"]):
+            time.sleep(2)  # for its own start
+            while not {"refused", "passed"} & {step["step"] for step in Journal(folder / "archive").steps}:
+                beside.append(drive([url], traffic, seconds, rate=200))
+                assert len(beside) < 60, "it never retrained"
+    times = [[t for load in loads for t in load.latencies[b"offer"]] for loads in (alone, beside)]
+    rows = [
+        [name, f"{len(each):,}", *(f"{1e3 * t:.2f}" for t in np.percentile(each, [50, 99]))]
+        for name, each in zip(("Alone", "While retraining"), times, strict=True)
+    ]
+    markdown(["", "Offers", "p50, ms", "p99, ms"], rows)
+
+
 def replicas(folder: Path, seconds: float) -> None:
     model, visits = storefront(folder)
     rows = []
@@ -335,7 +361,7 @@ def _redis_cpu(client: Any, url: str, traffic: Traffic, rate: float) -> float:
 
 
 def main() -> None:
-    parts = {"speed": speed, "stock": stock, "replicas": replicas, "shapes": shapes, "soak": soak}
+    parts = {part.__name__: part for part in (speed, stock, retraining, replicas, shapes, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seconds", type=float, default=2, help="length of each round")
