@@ -37,6 +37,13 @@ def jobs(folder, size):
     }
 
 
+def compile_first(folder):
+    """The first use after an install compiles, and is not timed."""
+    command("demo", "--sessions", 200, repeats=1)
+    for _, function in jobs(folder, SIZES[0]).values():
+        function()
+
+
 def growth(folder):
     cells = {}
     for size in SIZES:
@@ -69,5 +76,6 @@ def others(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        compile_first(Path(scratch))
         growth(Path(scratch))
         markdown(["Command", "Time"], others(Path(scratch)))

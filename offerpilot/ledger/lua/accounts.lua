@@ -5,7 +5,8 @@ local function account_of(name)
   local account = accounts[name]
   if not account then
     local packed = call('HGET', keys.accounts, name)
-    account = {packed = packed, touched = {}, changed = false, struct.unpack(layout.HEADER, packed or ('\0'):rep(layout.HEADER_BYTES))}
+    local header = packed or ('\0'):rep(layout.HEADER_BYTES)
+    account = {packed = packed, touched = {}, changed = false, struct.unpack(layout.HEADER, header)}
     accounts[name] = account
   end
   return account
@@ -15,8 +16,8 @@ local function bucket_of(account, tick)
   local slot, packed = tick % layout.SLOTS, account.packed
   local bucket = account.touched[slot]
   if not bucket then
-    local stored = packed and #packed > layout.HEADER_BYTES
-    bucket = stored and {struct.unpack(layout.BUCKET, packed, layout.HEADER_BYTES + slot * layout.BUCKET_BYTES + 1)} or {0, 0, 0, 0, 0, 0}
+    local start = layout.HEADER_BYTES + slot * layout.BUCKET_BYTES
+    bucket = packed and #packed > start and {struct.unpack(layout.BUCKET, packed, start + 1)} or {0, 0, 0, 0, 0, 0}
     account.touched[slot] = bucket
   end
   return bucket
@@ -79,7 +80,8 @@ end
 -- The leg's bucket, if that is still in the window.
 local function own_bucket(account, leg)
   local age = account.tick - leg.tick
-  return leg.span > 0 and leg.span == account.span and age >= 0 and age <= layout.BUCKETS and bucket_of(account, leg.tick)
+  local inside = leg.span > 0 and leg.span == account.span and age >= 0 and age <= layout.BUCKETS
+  return inside and bucket_of(account, leg.tick)
 end
 
 local function release(legs)
@@ -118,7 +120,8 @@ local function post(legs, quantity, revenue, unit_cost)
 end
 
 local function packed_account(account)
-  local packed, parts, done = account.packed, {struct.pack(layout.HEADER, unpack(account, 1, layout.HEADER_FIELDS))}, layout.HEADER_BYTES
+  local packed, done = account.packed, layout.HEADER_BYTES
+  local parts = {struct.pack(layout.HEADER, unpack(account, 1, layout.HEADER_FIELDS))}
   if account.span == 0 then return parts[1] end
   for slot = 0, layout.SLOTS - 1 do
     local bucket = account.touched[slot]

@@ -4,7 +4,8 @@ local tallies, events, chores, offered, notices = {}, {}, {}, {}, {}
 
 local function fetch(sessions)
   for first = 1, #sessions, layout.MAX_ARGUMENTS do
-    local found = call('HMGET', keys.transfers, unpack(sessions, first, math.min(first + layout.MAX_ARGUMENTS - 1, #sessions)))
+    local last = math.min(first + layout.MAX_ARGUMENTS - 1, #sessions)
+    local found = call('HMGET', keys.transfers, unpack(sessions, first, last))
     for i = 1, #found do stored[sessions[first + i - 1]] = found[i] end
   end
 end

@@ -8,8 +8,9 @@ local holder, lease_ends, start = unpack(call('HMGET', keys.state, 'learner', 'l
 local remaining = (tonumber(lease_ends) or 0) - second
 if holder ~= caller and remaining > 0 and remaining <= LEASE_SECONDS then return false end
 
--- The first field, without unpacking the rest.
 local ARRAY_HEADER_BYTES = 3
+
+-- The first field, without unpacking the rest.
 local function state_of(session)
   return stored[session] and select(2, cmsgpack.unpack_one(stored[session], ARRAY_HEADER_BYTES))
 end
