@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from offerpilot.ledger import layout
 from offerpilot.ledger.events import Arm
-from offerpilot.ledger.layout import DEFAULT_REVENUE, Offer
+from offerpilot.ledger.layout import DEFAULT_REVENUE, Offer, Posting
 from offerpilot.ledger.redis import Verdict
 from offerpilot.ledger.store import StorageError
 from offerpilot.service.api.metrics import Meters
@@ -22,6 +22,7 @@ from offerpilot.service.serving import Serving
 MAX_WAITING = 2_048
 IDLE_SECONDS = 0.25  # how often an idle worker looks for news, and tells Redis that outcomes can reach it
 RETRY_SECONDS = 0.1  # and how often for Redis to return
+CATCH_UP_SECONDS = 2.0  # after an outage, for the other workers to book their fallbacks
 UNSTORED = "this was not confirmed, because Redis is out of reach; send it again"
 
 log = logging.getLogger("offerpilot")
@@ -36,7 +37,7 @@ class Batcher:
         self._postings: deque[PostingRequest] = deque()
         self._loop = asyncio.get_running_loop()
         self._wake: asyncio.Future[None] = self._loop.create_future()
-        self._closing, self._turned = False, 0.0
+        self._closing, self._turned, self._failed = False, 0.0, -inf
 
     def offer(self, body: dict[str, Any]) -> "asyncio.Future[dict[str, Any]]":
         campaign, now = self.serving.settings.campaign, self.serving.ledger.now()
@@ -110,7 +111,7 @@ class Batcher:
         except StorageError as error:
             if self.redis_up:
                 log.warning("Serving fallbacks: %s", error)
-            self.redis_up, offers = False, [*offers, *self._offers]
+            self.redis_up, self._failed, offers = False, self._loop.time(), [*offers, *self._offers]
             self._offers.clear()
             self._give_up(offers, postings, "redis", UNSTORED)
         except Exception:
@@ -185,6 +186,8 @@ class Batcher:
         campaign, list_price = settings.campaign, request.list_price
         if request.shown or not posting.label or verdict[0] not in (b"unknown", b"other_offer"):
             return result_of(campaign, posting, verdict)
+        if self._price_in_doubt(posting):
+            return Refusal(503, "this session's price is not in the books yet; send it again")
         # A lost session's group is certain only at full rollout.
         arm: Arm = "bandit" if settings.rollout.bandit_share == 1 else "control"
         if verdict[0] == b"other_offer":
@@ -214,6 +217,12 @@ class Batcher:
             shown = shown._replace(transfer=shown.transfer._replace(confirm=True))
         request.shown = shown
         return None
+
+    def _price_in_doubt(self, posting: Posting) -> bool:
+        """A worker that missed a publish may have shown the old price, in a fallback not yet booked."""
+        unpriced = posting.quantity > 0 and posting.revenue == DEFAULT_REVENUE
+        recovering = self._loop.time() - self._failed < CATCH_UP_SECONDS
+        return unpriced and recovering and posting.label in self.serving.repriced
 
     def _list_prices_vary(self) -> bool:
         model = self.serving.policy.model

@@ -24,6 +24,7 @@ class Serving:
 
     def __init__(self, store: Store) -> None:
         self.store, self.ledger = store, RedisLedger(store)
+        self.repriced: set[str] = set()  # offers whose terms have changed while this worker ran
 
     async def open(self, deadline: float) -> None:
         """Load the campaign and its books, and try a real commit."""
@@ -69,6 +70,7 @@ class Serving:
             self.policy = Policy(parse_model(stored))
             if before:
                 log.info("Now serving model %s, in place of %s", settings.models[-1], before.models[-1])
+                self.repriced |= {key for key, _ in settings.offers.items() - before.offers.items()}
         if before and before.rollout != settings.rollout:
             log.info("The rollout is now %s, and was %s", settings.rollout, before.rollout)
         self.settings, self.decider = settings, Decider(settings, self.policy, self.ledger.replica)

@@ -1,6 +1,7 @@
 """A sale on an offer's own terms is booked, and one that was acknowledged is never lost."""
 
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -106,3 +107,21 @@ def test_a_full_disk_stops_acknowledgements_and_loses_none(model, tmp_path):
         assert server.status()["purchases"] - len(sold) in (1, 2)  # the last refused one may have been stored
         quantity = server.status()["quantity"]
     assert archived(kept / "state" / "archive")[1] == quantity
+
+
+def test_a_fallback_that_missed_a_reprice_is_booked_at_the_price_shown(model, redis, tmp_path):
+    dearer = train(tmp_path / "dearer", pricing={"list_price": 0.031})
+    first, second = (Server(model, "--redis", redis.url) for _ in range(2))
+    with first, second:
+        with redis.full():
+            assert second.outcome("nobody", 0).status_code == 503
+            command("publish", dearer, "--yes", "--redis", redis.url)
+            assert first.offer("s")["price"] == 0.018
+            first.process.send_signal(signal.SIGSTOP)
+        try:
+            second.recovered()
+            second.outcome("s", 1_000, offer_id="off40")
+        finally:
+            first.process.send_signal(signal.SIGCONT)
+        eventually(lambda: second.outcome("s", 1_000, offer_id="off40").status_code == 200)
+        assert second.status()["revenue"] == 18
