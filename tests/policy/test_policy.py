@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import cache
+from inspect import getclosurevars
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from offerpilot.campaign import parse_campaign
 from offerpilot.models.fitting import fit
 from offerpilot.models.training import no_history
+from offerpilot.policy import constraints
 from offerpilot.policy.audit import audit
 from offerpilot.policy.breaches import MONITOR, judge
 from offerpilot.policy.decide import REASONS
@@ -195,3 +197,12 @@ def test_the_auditor_on_a_run_worked_by_hand():
     assert audit(campaign, whole).items() >= (wanted | {"short_windows": 2, "warm_up": 6}).items()
     by_route = audit(campaign, replace(whole, segment=np.array([0, 1, 1, 0, 0, 1])))
     assert by_route.items() >= {"lowest_slack": -8, "under_floor": 3, "windows": 1, "breaches": 1}.items()
+
+
+def test_no_two_links_of_the_compiled_hooks_share_a_name():
+    """Code cached by two processes and loaded by one would then skip a constraint, without a word."""
+    names = []
+    for link in (constraints.limit, constraints.charge):
+        while link := getclosurevars(function := link.py_func).nonlocals.get("earlier"):
+            names.append(function.__qualname__)
+    assert len(set(names)) == len(names) > len(constraints.CONSTRAINTS)

@@ -68,7 +68,7 @@ async def learned(batcher, sessions, *housekeepers):
         await asyncio.sleep(0.02)
 
 
-@pytest.mark.parametrize(("reserve", "escrow_binds"), [(60_000, False), (600, True)])
+@pytest.mark.parametrize(("reserve", "escrow_binds"), [(6_000, False), (600, True)])
 def test_workers_with_stale_books_keep_the_floor_and_the_shares(reserve, escrow_binds, variant, redis_url):
     """Each decides whole batches without seeing the other's, and all who see 50% off take the maximum."""
     model = offerpilot.load_model(

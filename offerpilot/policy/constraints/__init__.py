@@ -34,12 +34,13 @@ def _chained(name: str) -> Hook:
     def link(earlier: Hook, number: int) -> Hook:
         hook, first_leg = getattr(CONSTRAINTS[number], name), FIRST_LEGS[number]
 
-        @inner
         def both(context: Context) -> None:
             earlier(context)
             hook(context, number, first_leg)
 
-        return both
+        # numba links cached code by name and a counter, so one hook could stand in for another of its name.
+        both.__qualname__ = f"{name}_up_to_{number}"
+        return inner(both)
 
     numbers = [number for number, constraint in enumerate(CONSTRAINTS) if hasattr(constraint, name)]
     return reduce(link, numbers, inner(lambda context: None))
