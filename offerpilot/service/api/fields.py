@@ -88,6 +88,7 @@ STATUS = {
     | COUNTERS
     | GAUGES
     | {
+        "quantity": "Units sold, net of refunds, of the bandit's traffic",
         "floor_share": "The floor as a share of the list price, where it is set so",
         "window": "The sessions over which each offer is owed `min_share`",
         "learned_sessions": "Sessions that the bandit has learned from",
