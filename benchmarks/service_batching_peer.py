@@ -1,4 +1,4 @@
-"""The harder peer: Vowpal Wabbit on plain Starlette routes, with our batching and our connection to Redis.
+"""The harder peer: Vowpal Wabbit with our routes, our batching, and our connections to callers and to Redis.
 
 Like the other, it keeps no floor and no window, and exports no metrics.
 """
@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from benchmarks.service_vowpal import choose, learn, reply
 from offerpilot.ledger.store import Store, within
-from offerpilot.service.api.routes import JsonReply, body_of
+from offerpilot.service.api.routes import CHECK_IN, check_in_routes
 
 BATCH = 32
 COMMIT = """
@@ -46,6 +46,7 @@ class Outcome(TypedDict):
     quantity: int
 
 
+VALIDATORS = {"offer": TypeAdapter(Visit).validator, "outcome": TypeAdapter(Outcome).validator}
 waiting, work = deque(), asyncio.Event()
 
 
@@ -65,26 +66,18 @@ async def take_turns():
             for part in (kind, body["session_id"], value)
         ]
         found = await store.call("EVALSHA", digest, 0, *sent, deadline=within(5))
-        for (kind, body, answer), value, earlier in zip(batch, values, found, strict=True):
+        for (kind, body, respond), value, earlier in zip(batch, values, found, strict=True):
             if kind == "outcome" and earlier:
                 learn(earlier, body["quantity"])
-            answer.set_result(
-                reply(body["session_id"], earlier or value) if kind == "offer" else {"status": "booked"}
-            )
+            result = reply(body["session_id"], earlier or value) if kind == "offer" else {"status": "booked"}
+            respond(200, orjson.dumps(result))
         if waiting:
             await asyncio.sleep(0)
 
 
-def route(kind, schema):
-    validate = TypeAdapter(schema).validator.validate_json
-
-    async def handle(request):
-        answer = asyncio.get_running_loop().create_future()
-        waiting.append((kind, validate(await body_of(request)), answer))
-        work.set()
-        return JsonReply(await answer)
-
-    return Route(f"/{kind}", handle, methods=["POST"])
+def handle(kind, method, headers, body, respond):
+    waiting.append((kind, VALIDATORS[kind].validate_json(body), respond))
+    work.set()
 
 
 @asynccontextmanager
@@ -92,10 +85,8 @@ async def lifespan(_):
     turns = asyncio.create_task(take_turns())
     gc.freeze()
     gc.set_threshold(50_000)
-    yield
+    yield {CHECK_IN: handle}
     turns.cancel()
 
 
-app = Router(
-    [route("offer", Visit), route("outcome", Outcome), Route("/readyz", Response())], lifespan=lifespan
-)
+app = Router([*check_in_routes(), Route("/readyz", Response())], lifespan=lifespan)

@@ -16,7 +16,7 @@ from offerpilot.service.backlog import Backlog
 from offerpilot.service.decisions import BATCH
 from offerpilot.service.offers import reply_of
 from offerpilot.service.postings import posting_of, result_of
-from offerpilot.service.requests import OfferRequest, PostingRequest, Refusal, answer
+from offerpilot.service.requests import OfferRequest, PostingRequest, Refusal, Reply, answer
 from offerpilot.service.serving import Serving
 
 MAX_WAITING = 2_048
@@ -39,27 +39,21 @@ class Batcher:
         self._wake: asyncio.Future[None] = self._loop.create_future()
         self._closing, self._turned, self._failed = False, 0.0, -inf
 
-    def offer(self, body: dict[str, Any]) -> "asyncio.Future[dict[str, Any]]":
+    def offer(self, body: dict[str, Any], reply: Reply) -> None:
         campaign, now = self.serving.settings.campaign, self.serving.ledger.now()
-        deadline = self._admit(self._offers)
-        request = OfferRequest(
-            str(body["session_id"]), body, campaign, now, deadline, self._loop.create_future()
-        )
+        request = OfferRequest(str(body["session_id"]), body, campaign, now, self._admit(self._offers), reply)
         if self.redis_up:
             self._offers.append(request)
             self._rouse()
         else:
             self._fall_back(request, "redis")
-        return request.reply
 
-    def post(self, kind: int, body: dict[str, Any]) -> "asyncio.Future[dict[str, Any]]":
+    def post(self, kind: int, body: dict[str, Any], reply: Reply) -> None:
         posting = posting_of(self.serving.settings.campaign, kind, body, self.serving.ledger.now())
-        request = PostingRequest(
-            posting, body.get("list_price"), self._admit(self._postings), self._loop.create_future()
+        self._postings.append(
+            PostingRequest(posting, body.get("list_price"), self._admit(self._postings), reply)
         )
-        self._postings.append(request)
         self._rouse()
-        return request.reply
 
     async def run(self) -> None:
         """Take turns until `close` is called and nothing is left that can be booked."""
@@ -204,9 +198,7 @@ class Batcher:
                 )
             share = 1 - (settings.offers[posting.label].discount or 0)
             list_price = posting.revenue / campaign.scale / posting.quantity / share or None
-        told = OfferRequest(
-            posting.session, {"list_price": list_price}, campaign, posting.at, 0, request.reply
-        )
+        told = OfferRequest(posting.session, {"list_price": list_price}, campaign, posting.at, 0)
         shown = self.serving.decider.reported(told, arm, posting.label)
         most = layout.REVENUE_LIMIT * posting.quantity * max(shown.transfer.list_price, shown.transfer.price)
         if posting.quantity + posting.unfilled > shown.transfer.cap:
@@ -243,7 +235,7 @@ class Batcher:
         answer(request, Refusal(503, detail))
 
     def _fall_back(self, request: OfferRequest, cause: str) -> None:
-        if request.reply.done() and not request.reply.cancelled():
+        if not request.reply:
             return
         if not (offer := self.backlog.offers.get(request.session)):
             try:

@@ -33,7 +33,7 @@ def compile_everything(model: Model) -> None:
     replica.use_labels(campaign.offer_ids, campaign.constraints.window)
     replica.take_labels(0, [])
     context: Any = dict.fromkeys([*campaign.features.names, campaign.constraints.per or ""])
-    request = OfferRequest("", {"context": context}, campaign, 0.0, 0.0, context)
+    request = OfferRequest("", {"context": context}, campaign, 0.0, 0.0)
     Decider(Settings(campaign=campaign, models=(model.version,)), Policy(model), replica).decide([request])
     learner = Learner(model, model.posterior, Progress(delays=[0.0] * LEAST_DELAYS))
     row = np.zeros((1, model.terms), np.float32)

@@ -1,6 +1,6 @@
 """A validated request on its way to the books, and what its caller gets back."""
 
-import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,9 @@ class Refusal(Exception):
         self.code, self.detail = code, detail
 
 
+Reply = Callable[[dict[str, Any] | Refusal], None]
+
+
 @dataclass(slots=True)
 class OfferRequest:
     session: str
@@ -22,7 +25,7 @@ class OfferRequest:
     checked_for: Campaign
     at: float  # on the store's clock
     deadline: float  # on the event loop's
-    reply: "asyncio.Future[dict[str, Any]]"
+    reply: Reply | None = None  # until it is answered
     held: str = ""  # the member's open offer and its price, once the ledger has named them
     held_price: float = 0
     held_open: bool = False
@@ -46,15 +49,12 @@ class PostingRequest:
     posting: Posting
     list_price: float | None  # for a session whose decision was lost
     deadline: float
-    reply: "asyncio.Future[dict[str, Any]]"
+    reply: Reply | None
     shown: Offer | None = None  # to book first, where the ledger has another offer or none
 
 
 def answer(request: OfferRequest | PostingRequest, result: dict[str, Any] | Refusal) -> None:
-    """Reply, unless the caller has gone or been answered."""
-    if request.reply.done():
-        return
-    if isinstance(result, Refusal):
-        request.reply.set_exception(result)
-    else:
-        request.reply.set_result(result)
+    """Reply, unless the caller has been answered."""
+    if reply := request.reply:
+        request.reply = None
+        reply(result)

@@ -46,12 +46,20 @@ def housekeeper(batcher):
     return Housekeeper(batcher.serving.store, batcher.serving, batcher.reader)
 
 
+def reply_to(call, *request):
+    reply = asyncio.get_running_loop().create_future()
+    call(
+        *request, lambda got: reply.set_exception(got) if isinstance(got, Refusal) else reply.set_result(got)
+    )
+    return reply
+
+
 def offer(batcher, session, context=CONTEXT, **more):
-    return batcher.offer({"session_id": session, "context": context, **more})
+    return reply_to(batcher.offer, {"session_id": session, "context": context, **more})
 
 
 def outcome(batcher, session, quantity):
-    return batcher.post(OUTCOME, {"session_id": session, "quantity": quantity})
+    return reply_to(batcher.post, OUTCOME, {"session_id": session, "quantity": quantity})
 
 
 def decisions(redis_url, batcher):

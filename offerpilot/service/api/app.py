@@ -22,7 +22,7 @@ from offerpilot.ledger.store import StorageError, Store, within
 from offerpilot.service.api.access import behind_key
 from offerpilot.service.api.metrics import Meters
 from offerpilot.service.api.openapi import INTRODUCTION, document
-from offerpilot.service.api.routes import check_in_routes
+from offerpilot.service.api.routes import CHECK_IN, CheckIn, check_in_routes
 from offerpilot.service.batcher import Batcher
 from offerpilot.service.learner import Housekeeper
 from offerpilot.service.precompile import compile_everything
@@ -40,15 +40,16 @@ def create_app(redis_url: str, campaign_name: str, api_key: str | None, archive:
     serving, reader, running = Serving(stores[0]), StatusReader(stores[1]), list[Batcher]()
 
     @asynccontextmanager
-    async def lifespan(_: Router) -> AsyncIterator[None]:
+    async def lifespan(_: Router) -> AsyncIterator[dict[str, Any]]:
         await _open(serving)
         compile_everything(serving.policy.model)
         running.append(batcher := Batcher(serving, Meters(campaign_name)))
         batches = asyncio.create_task(batcher.run())
         upkeep = asyncio.create_task(Housekeeper(stores[2], serving, reader).run())
+        check_in = CheckIn(batcher, api_key)
         # A full collection over everything imported would pause requests for tens of milliseconds.
         gc.freeze()
-        yield
+        yield {CHECK_IN: check_in.handle}
         upkeep.cancel()
         batcher.close()
         await asyncio.gather(batches, upkeep, return_exceptions=True)
@@ -58,7 +59,7 @@ def create_app(redis_url: str, campaign_name: str, api_key: str | None, archive:
             await store.close()
 
     pages = behind_key(_pages(campaign_name, bool(api_key), reader, lambda: running[-1], archive), api_key)
-    return Router(check_in_routes(lambda: running[-1], api_key), False, pages, lifespan=lifespan)
+    return Router(check_in_routes(), False, pages, lifespan=lifespan)
 
 
 def _pages(

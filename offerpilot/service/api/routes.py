@@ -1,6 +1,9 @@
-"""The calls that check-in makes. Plain Starlette routes, since FastAPI's cost more than a decision."""
+"""The calls that check-in makes. They answer by callback, since a task and ASGI cost more than a decision."""
 
+import asyncio
+import logging
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -9,73 +12,83 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from offerpilot.service.api.access import CHALLENGE, check_caller
+from offerpilot.service.api.access import CHALLENGE, Headers, check_caller
 from offerpilot.service.api.metrics import ENDPOINTS
 from offerpilot.service.api.schemas import Schemas
 from offerpilot.service.batcher import Batcher
 from offerpilot.service.postings import KINDS
 from offerpilot.service.requests import Refusal
-from offerpilot.service.settings import Settings
 
 MAX_BODY_BYTES = 256 * 1024
 # Not only POST, so that the refusal of the others is JSON too.
 METHODS = ("POST", "GET", "PUT", "PATCH", "DELETE", "OPTIONS")
 HEADERS = {401: CHALLENGE, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
+CHECK_IN = "check_in"  # the handler's name in the app's state
+
+Respond = Callable[[int, bytes], object]  # takes a status and JSON
+Handler = Callable[[str, bytes, Headers, bytes, Respond], None]
+
+log = logging.getLogger("offerpilot")
 
 
-class JsonReply(Response):
-    """It knows its headers, which a `Response` takes a twentieth of a request's time to work out."""
+class CheckIn:
+    """The `Handler` of every endpoint that check-in calls."""
 
-    background = None
+    def __init__(self, batcher: Batcher, api_key: str | None) -> None:
+        self._batcher, self._api_key, self._schemas = batcher, api_key, Schemas(batcher.serving.settings)
 
-    def __init__(self, content: Any, status_code: int = 200) -> None:
-        self.status_code, self.body = status_code, orjson.dumps(content, option=orjson.OPT_UTC_Z)
-        self.raw_headers = [
-            (b"content-length", b"%d" % len(self.body)),
-            (b"content-type", b"application/json"),
-        ]
-        if status_code in HEADERS:
-            self.headers.update(HEADERS[status_code])
+    def handle(self, endpoint: str, method: bytes, headers: Headers, sent: bytes, respond: Respond) -> None:
+        batcher, reply = self._batcher, partial(self._reply, endpoint, perf_counter(), respond)
+        try:
+            check_caller(headers, self._api_key)
+            if method != b"POST":
+                raise Refusal(405, "use POST")
+            if len(sent) > MAX_BODY_BYTES:
+                raise Refusal(413, f"the body is too large: the limit is {MAX_BODY_BYTES} bytes")
+            if self._schemas.settings is not batcher.serving.settings:
+                self._schemas = Schemas(batcher.serving.settings)
+            body = self._schemas.read(endpoint, sent)
+            if endpoint == "offer":
+                batcher.offer(body, reply)
+            else:
+                batcher.post(KINDS[endpoint], body, reply)
+        except Refusal as refusal:
+            reply(refusal)
+        except Exception:
+            log.exception("A request to /%s met a fault in offerpilot itself", endpoint)
+            reply(Refusal(500, "an internal error"))
 
-
-def check_in_routes(current: Callable[[], Batcher], api_key: str | None) -> list[Route]:
-    built: dict[str, Schemas] = {}
-
-    def schemas(settings: Settings) -> Schemas:
-        if settings.revision not in built:
-            built.clear()
-            built[settings.revision] = Schemas(settings)
-        return built[settings.revision]
-
-    def route(endpoint: str) -> Route:
-        async def handle(request: Request) -> Response:
-            started, batcher, code = perf_counter(), current(), 200
-            try:
-                check_caller(request.scope, api_key)
-                if request.method != "POST":
-                    raise Refusal(405, "use POST")
-                sent = await body_of(request)
-                body = schemas(batcher.serving.settings).read(endpoint, sent)
-                result: Any = await (
-                    batcher.offer(body) if endpoint == "offer" else batcher.post(KINDS[endpoint], body)
-                )
-            except Refusal as refusal:
-                code, result = refusal.code, {"detail": refusal.detail}
-            batcher.meters.answered(endpoint, code, perf_counter() - started)
-            return JsonReply(result, code)
-
-        return Route(f"/{endpoint}", handle, methods=METHODS)
-
-    return [route(endpoint) for endpoint in ENDPOINTS]
+    def _reply(self, endpoint: str, started: float, respond: Respond, result: Any) -> None:
+        code = 200
+        if type(result) is Refusal:
+            code, result = result.code, {"detail": result.detail}
+        respond(code, orjson.dumps(result, option=orjson.OPT_UTC_Z))
+        self._batcher.meters.answered(endpoint, code, perf_counter() - started)
 
 
-async def body_of(request: Request) -> bytes:
-    body, more = b"", True
-    while more:
+def check_in_routes() -> list[Route]:
+    """The way in for the requests that `runtime/connections.py` does not hand over itself."""
+    return [
+        Route(f"/{endpoint}", partial(_through_asgi, endpoint), methods=METHODS) for endpoint in ENDPOINTS
+    ]
+
+
+async def _through_asgi(endpoint: str, request: Request) -> Response:
+    body, more = bytearray(), True
+    while more and len(body) <= MAX_BODY_BYTES:
         message = await request.receive()
         if message["type"] == "http.disconnect":
-            raise Refusal(400, "the caller left before sending the whole body")
-        body, more = body + message.get("body", b""), message.get("more_body", False)
-        if len(body) > MAX_BODY_BYTES:
-            raise Refusal(413, f"the body is too large: the limit is {MAX_BODY_BYTES} bytes")
-    return body
+            return Response(status_code=400)
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+    replies = asyncio.Queue[tuple[int, bytes]]()
+    handle: Handler = request.scope["state"][CHECK_IN]
+    handle(
+        endpoint,
+        request.method.encode(),
+        request.scope["headers"],
+        bytes(body),
+        lambda *reply: replies.put_nowait(reply),
+    )
+    code, content = await replies.get()
+    return Response(content, code, HEADERS.get(code), "application/json")

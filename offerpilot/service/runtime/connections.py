@@ -1,38 +1,36 @@
-"""A caller's connection: idle and half-sent ones must not lock others out."""
+"""A caller's connection. Check-in's calls skip ASGI, and idle or half-sent ones must not lock others out."""
 
 import asyncio
 import resource
 from contextlib import suppress
 from operator import attrgetter
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from offerpilot.service.api.metrics import ENDPOINTS
+from offerpilot.service.api.routes import CHECK_IN, HEADERS, MAX_BODY_BYTES
 
 REQUEST_SECONDS = 10.0  # to start a first request, and to send the whole of any
 MAX_CONNECTIONS = 10_000
 SPARE_FILES = 128  # for Redis, the metrics, and connections that are being accepted or closed
 EVICTED_SHARE = 0.1
+PATHS = {f"/{endpoint}".encode(): endpoint for endpoint in ENDPOINTS}
+HEADS = {
+    code: line
+    + "".join(f"{name}: {value}\r\n" for name, value in HEADERS.get(code, {}).items()).encode()
+    + b"content-type: application/json\r\n"
+    for code, line in STATUS_LINE.items()
+}
 
 
-class _Corked:
-    """A transport that sends a reply's head with its body. As two packets they cost a tenth more time."""
+class _Call:
+    """A request that goes straight to its handler, with what uvicorn reads of a request in progress."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.head = transport, b""
-        self.is_closing, self.abort = transport.is_closing, transport.abort
-
-    def write(self, data: bytes) -> None:
-        if not self.head and data.startswith(b"HTTP/1.1 200"):
-            self.head = data
-        else:
-            data, self.head = self.head + data, b""
-            self._transport.write(data)
-
-    def close(self) -> None:
-        if self.head and not self.is_closing():
-            self.write(b"")
-        self._transport.close()
+    response_started = response_complete = disconnected = False
+    keep_alive = more_body = True
+    message_event = asyncio.Event()  # nobody waits on it
 
 
 class Connection(HttpToolsProtocol):
@@ -41,26 +39,70 @@ class Connection(HttpToolsProtocol):
     room = MAX_CONNECTIONS
     since: float
     patience = REQUEST_SECONDS
+    cycle: Any
+    _endpoint: str | None = None  # of the `_Call` whose body is arriving
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.since = monotonic()
         if len(self.connections) >= self.room:
             self._make_room()
         super().connection_made(transport)
-        self._corked = _Corked(transport)
-        self.transport = cast(asyncio.Transport, self._corked)
+        self._handle = self.app_state[CHECK_IN]
 
     def on_message_begin(self) -> None:
         self.since, self.patience = monotonic(), REQUEST_SECONDS
         super().on_message_begin()
 
+    def on_headers_complete(self) -> None:
+        """Anything unusual, such as a pipelined request or a caller that does not read, goes to ASGI."""
+        parser = self.parser
+        if (
+            self.url in PATHS
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and not (self.expect_100_continue or self.flow.write_paused or parser.should_upgrade())
+            and (self.cycle is None or self.cycle.response_complete)
+        ):
+            self._call = self.cycle = _Call()
+            self._endpoint, self._body = PATHS[self.url], bytearray()
+            self._call.keep_alive = parser.should_keep_alive()
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if not self._endpoint:
+            return super().on_body(body)
+        self._body += body
+        if len(self._body) > MAX_BODY_BYTES:
+            self._hand_over(self._endpoint)
+
     def on_message_complete(self) -> None:
         self.patience = REQUEST_SECONDS + self.timeout_keep_alive
-        super().on_message_complete()
+        if not self._endpoint:
+            return super().on_message_complete()
+        self.cycle.more_body = False
+        self._hand_over(self._endpoint)
+
+    def _hand_over(self, endpoint: str) -> None:
+        self._endpoint = None
+        self._handle(endpoint, b"POST", self.headers, self._body, self._respond)
+
+    def _respond(self, code: int, content: bytes) -> None:
+        call, transport = self._call, self.transport
+        call.response_complete = True
+        if transport.is_closing():
+            return
+        closing = b"" if call.keep_alive else b"connection: close\r\n"
+        date = self.server_state.default_headers[0][1]
+        transport.write(
+            b"%bdate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
+            % (HEADS[code], date, closing, len(content), content)
+        )
+        if closing:
+            transport.close()
+        self.on_response_complete()
 
     def on_response_complete(self) -> None:
-        if self._corked.head:  # a reply to HEAD has no body
-            self._corked.write(b"")
         if self.pipeline or self.flow.read_paused or self.cycle.more_body:
             super().on_response_complete()
         else:
