@@ -8,6 +8,7 @@ import gc
 import os
 from collections import deque
 from contextlib import asynccontextmanager
+from hashlib import sha1
 from typing import NotRequired
 
 import orjson
@@ -19,8 +20,10 @@ from typing_extensions import TypedDict
 from benchmarks.service_vowpal import choose, learn, reply
 from offerpilot.ledger.store import Store, within
 from offerpilot.service.api.routes import CHECK_IN, check_in_routes
+from offerpilot.service.batcher import CROWD
+from offerpilot.service.decisions import BATCH
+from offerpilot.service.turns import Turns
 
-BATCH = 32
 COMMIT = """
 local found = {}
 for i = 1, #ARGV, 3 do
@@ -33,6 +36,7 @@ for i = 1, #ARGV, 3 do
 end
 return found
 """
+DIGEST = sha1(COMMIT.encode()).hexdigest()
 
 
 class Visit(TypedDict):
@@ -47,46 +51,39 @@ class Outcome(TypedDict):
 
 
 VALIDATORS = {"offer": TypeAdapter(Visit).validator, "outcome": TypeAdapter(Outcome).validator}
-waiting, work = deque(), asyncio.Event()
+waiting, store = deque(), Store(os.environ["PEER_REDIS"], "peer")
 
 
-async def take_turns():
-    store = Store(os.environ["PEER_REDIS"], "peer")
-    digest = await store.call("SCRIPT", "LOAD", COMMIT, deadline=within(5))
-    while await work.wait():
-        batch = [waiting.popleft() for _ in range(min(len(waiting), BATCH))]
-        if not waiting:
-            work.clear()
-        values = [
-            choose(body["context"]) if kind == "offer" else orjson.dumps(body) for kind, body, _ in batch
-        ]
-        sent = [
-            part
-            for (kind, body, _), value in zip(batch, values, strict=True)
-            for part in (kind, body["session_id"], value)
-        ]
-        found = await store.call("EVALSHA", digest, 0, *sent, deadline=within(5))
-        for (kind, body, respond), value, earlier in zip(batch, values, found, strict=True):
-            if kind == "outcome" and earlier:
-                learn(earlier, body["quantity"])
-            result = reply(body["session_id"], earlier or value) if kind == "offer" else {"status": "booked"}
-            respond(200, orjson.dumps(result))
-        if waiting:
-            await asyncio.sleep(0)
-
-
-def handle(kind, method, headers, body, respond):
-    waiting.append((kind, VALIDATORS[kind].validate_json(body), respond))
-    work.set()
+async def turn():
+    batch = [waiting.popleft() for _ in range(min(len(waiting), BATCH))]
+    values = [choose(body["context"]) if kind == "offer" else orjson.dumps(body) for kind, body, _ in batch]
+    sent = [
+        part
+        for (kind, body, _), value in zip(batch, values, strict=True)
+        for part in (kind, body["session_id"], value)
+    ]
+    found = await store.call("EVALSHA", DIGEST, 0, *sent, deadline=within(5))
+    for (kind, body, respond), value, earlier in zip(batch, values, found, strict=True):
+        if kind == "outcome" and earlier:
+            learn(earlier, body["quantity"])
+        result = reply(body["session_id"], earlier or value) if kind == "offer" else {"status": "booked"}
+        respond(200, orjson.dumps(result))
 
 
 @asynccontextmanager
 async def lifespan(_):
-    turns = asyncio.create_task(take_turns())
+    def handle(kind, method, headers, body, respond):
+        waiting.append((kind, VALIDATORS[kind].validate_json(body), respond))
+        turns.rouse()
+
+    await store.call("SCRIPT", "LOAD", COMMIT, deadline=within(5))
+    turns = Turns(turn, lambda: waiting, lambda: len(waiting) >= CROWD)
+    running = asyncio.create_task(turns.run())
     gc.freeze()
     gc.set_threshold(50_000)
     yield {CHECK_IN: handle}
-    turns.cancel()
+    turns.close()
+    await running
 
 
 app = Router([*check_in_routes(), Route("/readyz", Response())], lifespan=lifespan)

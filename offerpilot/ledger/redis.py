@@ -23,20 +23,26 @@ class RedisLedger:
         self.revision = ""  # of the settings in Redis at the latest reply
         self.outlook: bytes | None = None  # the learner's latest, until the caller takes it
         self.lag, self.in_step, self._doubted = 0.0, False, False
-        self._connections = 0
+        self._connections = self._resets = self._under_way = self._foreign = 0
+        self._news: list[tuple[list[Any], int, list[bytes]]] = []  # accounts, a position and its labels
         self._offset, self._swept = time.time() - time.monotonic(), 0.0
         self.version, self._position, self._token, self._outage = 0, UNSEEN, b"", False
 
     def now(self) -> float:
-        return round(time.monotonic() + self._offset, 6)
+        return int((time.monotonic() + self._offset) * 1e6) / 1e6  # as Redis's clock, to the microsecond
 
     def use_labels(self, labels: Sequence[str], window: int) -> None:
         self.replica.use_labels(labels, window)
-        self._position, self._token = UNSEEN, b""
+        self._reset()
 
     def start_over(self) -> None:
         """Read everything again: the replica may hold offers that were never booked."""
-        self.version, self._position, self._token, self._doubted = 0, UNSEEN, b"", True
+        self.version, self._doubted, self._news = 0, True, []
+        self._reset()
+
+    def _reset(self) -> None:
+        self._position, self._token, self.in_step = UNSEEN, b"", False
+        self._resets += 1
 
     async def commit(
         self,
@@ -48,10 +54,14 @@ class RedisLedger:
         gauge: float = -1,
         deadline: float,
     ) -> list[Verdict]:
-        """The verdict on each offer and then each posting. `named` accounts are read even if unchanged."""
-        if self._outage:
+        """The verdict on each offer and then each posting. `named` accounts are read even if unchanged.
+
+        Calls may overlap. The replica then keeps what is pencilled in until the last one returns.
+        """
+        if outage := self._outage:
             self.start_over()
-        seen = self.version, self._position, self._token, self._outage
+        seen, resets = (self.version, self._position, self._token, outage), self._resets
+        self._under_way += 1
         batch = pack(Batch(revision, *seen, gauge, named, [offer[:-1] for offer in offers], postings))
         events, durable, sent = [offer.event for offer in offers], bool(offers or postings), time.monotonic()
         try:
@@ -59,10 +69,15 @@ class RedisLedger:
         except StorageError:
             self._outage = True
             raise
+        finally:
+            self._under_way -= 1
         verdicts, snapshot = unpack(reply)
+        self._outage &= not outage
+        if resets != self._resets:  # the snapshot adds to a replica that has since been given up
+            return verdicts
         if offers and self._position != UNSEEN:
-            self.lag = max(snapshot[5] - self._position, self.lag * LAG_MEMORY)
-        self._outage = False
+            self._foreign += snapshot[5] - self._position
+            self.lag = max(self._foreign, self.lag * LAG_MEMORY)
         self._take(sent, *snapshot)
         if [b"refused"] in verdicts:  # a failover can leave a window that matches in position alone
             self._position = UNSEEN
@@ -95,21 +110,27 @@ class RedisLedger:
         self._offset = min(max(self._offset, now - time.monotonic()), now - sent)
         self.revision = revision.decode()
         self.version = version
-        self.in_step = in_step
         self._position = position
-        if self._doubted:
-            self._doubted = False
-            self.replica.drop_all()
-        for place in range(0, len(accounts), 2):
-            self.replica.take(accounts[place].decode(), accounts[place + 1])
-        self.replica.take_labels(position, labels)
+        self._news.append((accounts, position, labels))
+        if not (self._under_way and self.in_step):
+            self._update(now)
+        self.in_step = in_step
         if outlook:
             self._token, self.outlook = outlook[0], outlook[1] or None
         # After a failover, the versions already seen may stand for other changes.
         if self._connections and self._connections != self.store.connections:
-            self.in_step = False
             self.start_over()
         self._connections = self.store.connections
+
+    def _update(self, now: float) -> None:
+        if self._doubted:
+            self._doubted = False
+            self.replica.drop_all()
+        for accounts, position, labels in self._news:
+            for place in range(0, len(accounts), 2):
+                self.replica.take(accounts[place].decode(), accounts[place + 1])
+            self.replica.take_labels(position, labels)
+        self._news, self._foreign = [], 0
         if abs(now - self._swept) > SWEEP_SECONDS:
             self._swept = now
             self.replica.drop_ended(now)

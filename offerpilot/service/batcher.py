@@ -18,8 +18,10 @@ from offerpilot.service.offers import reply_of
 from offerpilot.service.postings import posting_of, result_of
 from offerpilot.service.requests import OfferRequest, PostingRequest, Refusal, Reply, answer
 from offerpilot.service.serving import Serving
+from offerpilot.service.turns import Turns
 
 MAX_WAITING = 2_048
+CROWD = 8  # fewer requests than this do not repay a call to Redis of their own
 IDLE_SECONDS = 0.25  # how often an idle worker looks for news, and tells Redis that outcomes can reach it
 RETRY_SECONDS = 0.1  # and how often for Redis to return
 CATCH_UP_SECONDS = 2.0  # after an outage, for the other workers to book their fallbacks
@@ -36,15 +38,15 @@ class Batcher:
         self._offers: deque[OfferRequest] = deque()
         self._postings: deque[PostingRequest] = deque()
         self._loop = asyncio.get_running_loop()
-        self._wake: asyncio.Future[None] = self._loop.create_future()
-        self._closing, self._turned, self._failed = False, 0.0, -inf
+        self._turns = Turns(self._turn, self._waiting, self._crowded)
+        self._turned, self._failed = 0.0, -inf
 
     def offer(self, body: dict[str, Any], reply: Reply) -> None:
         campaign, now = self.serving.settings.campaign, self.serving.ledger.now()
         request = OfferRequest(str(body["session_id"]), body, campaign, now, self._admit(self._offers), reply)
         if self.redis_up:
             self._offers.append(request)
-            self._rouse()
+            self._turns.rouse()
         else:
             self._fall_back(request, "redis")
 
@@ -53,37 +55,32 @@ class Batcher:
         self._postings.append(
             PostingRequest(posting, body.get("list_price"), self._admit(self._postings), reply)
         )
-        self._rouse()
+        self._turns.rouse()
 
     async def run(self) -> None:
         """Take turns until `close` is called and nothing is left that can be booked."""
         heartbeat = asyncio.create_task(self._beat())
         try:
-            while True:
-                await self._turn()
-                if self._offers or self._postings or (self.backlog and self.redis_up):
-                    await asyncio.sleep(0)  # the replies go out before the next batch is decided
-                elif self._closing:
-                    return
-                else:
-                    self._wake = self._loop.create_future()
-                    await self._wake
+            await self._turns.run()
         finally:
             heartbeat.cancel()
 
     def close(self) -> None:
-        self._closing = True
-        self._rouse()
+        self._turns.close()
 
-    def _rouse(self) -> None:
-        if not self._wake.done():
-            self._wake.set_result(None)
+    def _waiting(self) -> object:
+        return self._offers or self._postings or (self.redis_up and self.backlog)
+
+    def _crowded(self) -> bool:
+        """Recovery from a fault, or from a change of settings, goes one turn at a time."""
+        many = len(self._offers) + len(self._postings) >= CROWD
+        return many and self.redis_up and self.serving.ledger.in_step and not self.backlog
 
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(RETRY_SECONDS)
             if not self.redis_up or self._loop.time() - self._turned >= IDLE_SECONDS:
-                self._rouse()
+                self._turns.ask()
 
     def _admit(self, queue: deque[Waiting]) -> float:
         if len(queue) >= MAX_WAITING:
@@ -159,6 +156,7 @@ class Batcher:
                 return reply_of(request.session, earlier)
             case [b"held", held, price, still_open]:
                 request.held, request.held_price, request.held_open = held.decode(), price, still_open
+                return None
             case [b"refused"]:
                 self.meters.refused.inc()
             case [b"absent"] if not request.denied:
@@ -172,6 +170,7 @@ class Batcher:
                     409,
                     "every eligible offer is below the floor, and the slack, earned or expected, is lacking",
                 )
+        self._turns.drain()
         return None
 
     def _settled(self, request: PostingRequest, verdict: Verdict) -> dict[str, Any] | Refusal | None:

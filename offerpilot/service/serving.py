@@ -24,6 +24,7 @@ class Serving:
 
     def __init__(self, store: Store) -> None:
         self.store, self.ledger = store, RedisLedger(store)
+        self._following = asyncio.Lock()  # commits that overlap both hear of a change
         self.repriced: set[str] = set()  # offers whose terms have changed while this worker ran
 
     async def open(self, deadline: float) -> None:
@@ -45,7 +46,9 @@ class Serving:
             await self._restore(deadline)
             raise
         if ledger.revision != self.settings.revision:
-            await self._follow(deadline)
+            async with self._following:
+                if ledger.revision != self.settings.revision:
+                    await self._follow(deadline)
             await self.commit(deadline=deadline)
         elif not ledger.in_step:
             await self.commit(deadline=deadline)

@@ -109,6 +109,36 @@ def test_workers_with_stale_books_keep_the_floor_and_the_shares(reserve, escrow_
     assert status["slack"] == reserve + earned >= 0
 
 
+def test_a_batch_decided_while_the_last_is_being_booked_counts_that_one_in(variant, redis_url):
+    model = offerpilot.load_model(
+        variant(constraints={"window": 40, "opening_reserve": 1e7}, serving=PATIENT)
+    )
+
+    async def play():
+        async with worker(redis_url, model) as batcher:
+            store, under_way = batcher.serving.store, [0]
+            run = store.run
+
+            async def counted(*script, **options):
+                under_way.append(under_way[-1] + 1)
+                reply = await run(*script, **options)
+                under_way.append(under_way[-1] - 1)
+                return reply
+
+            store.run = counted
+            await asyncio.gather(*(offer(batcher, n) for n in range(1_000)))
+            return batcher, max(under_way)
+
+    batcher, most = asyncio.run(play())
+    shown = [event["offer_id"] for event in decisions(redis_url, batcher)]
+    assert (most, batcher.serving.ledger.lag, len(shown)) == (2, 0, 1_000)
+    assert (
+        b'refused_decisions_total{campaign="%b"} 0.0' % model.campaign.name.encode()
+        in batcher.meters.render(None, True)
+    )
+    assert all(min(map(shown[n : n + 40].count, PRICES)) >= 4 for n in range(960))
+
+
 @pytest.mark.parametrize("eligible", [None, ["off45"]])
 def test_logged_probabilities_match_the_sampler(eligible, variant, redis_url):
     async def play():
