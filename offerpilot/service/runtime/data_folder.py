@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 from contextlib import suppress
 from os import PathLike
@@ -17,6 +18,7 @@ from offerpilot.files import atomic_write
 
 FORMAT = 1
 LOCK_SECONDS = 5.0
+FLUSH_BYTES = 2**18  # a busy second's writes, flushed at once, would hold Redis up for milliseconds
 LOGS = "appendonlydir"
 
 
@@ -25,6 +27,7 @@ class DataFolder:
 
     def __init__(self, data_dir: str | PathLike[str]) -> None:
         self.path = Path(data_dir).absolute() / "redis"
+        self._flushed = 0  # the size of the log then
 
     def __enter__(self) -> Self:
         self._hold()
@@ -62,14 +65,19 @@ class DataFolder:
         """Whether what Redis appends would be found at this path after a restart."""
         return self._in_place() and any(self.path.glob(f"{LOGS}/*.incr.aof"))
 
-    def sync(self) -> None:
-        """Flush Redis's log to disk.
+    def flush(self, *, wait: bool) -> None:
+        """Send Redis's log on its way to disk, and with `wait` see it arrive.
 
         Its own `everysec` holds writes back in memory while a flush runs, where `kill -9` would lose them.
         """
         for path in self.path.glob(f"{LOGS}/*.incr.aof"):
             with suppress(FileNotFoundError), open(path, "rb") as log:  # a rewrite may remove the file
-                os.fsync(log.fileno())
+                if wait:
+                    os.fsync(log.fileno())
+                size = path.stat().st_size
+                if sys.platform == "linux" and (wait or size - self._flushed >= FLUSH_BYTES):
+                    self._flushed = size
+                    os.posix_fadvise(log.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def reclaim(self) -> None:
         """Hold the folder that is at this path now. Books that came with it are set aside."""

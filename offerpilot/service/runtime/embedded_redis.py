@@ -33,6 +33,7 @@ SETTINGS = {
     # Rewriting the log takes a core from the server, so it is done seldom and quickly.
     "auto-aof-rewrite-min-size": "256mb",
     "rdbcompression": "no",
+    "hash-max-listpack-entries": "16",  # a hash up to this size is searched entry by entry
     "logfile": "redis.log",
     "loglevel": "warning",
     "enable-protected-configs": "local",  # so that the books can follow a folder that was replaced
@@ -109,8 +110,9 @@ class _Keeper(threading.Thread):
             try:
                 if not self._folder.intact():
                     raise OSError("the folder was removed or replaced")
-                if time.monotonic() - synced >= SYNC_SECONDS:
-                    self._folder.sync()
+                due = time.monotonic() - synced >= SYNC_SECONDS
+                self._folder.flush(wait=due)
+                if due:
                     synced = time.monotonic()
             except OSError as error:
                 self._rescue(error)
