@@ -61,17 +61,21 @@ class Replica:
     def use_labels(self, labels: Sequence[str], window: int) -> None:
         """The window keeps each label as its index here. It must be sent whole again."""
         self._indexes = {label.encode(): index for index, label in enumerate(labels)}
-        self._window = array("h", [NO_LABEL] * window)
+        self._window, self._edition = array("h", [NO_LABEL] * window), self._edition + 1
         self._labels, self._header = self.usage["labels"][0, :window].data, self.usage.view(np.uint8).data
 
     def take_labels(self, position: int, latest: Sequence[bytes]) -> None:
         """The latest labels up to `position`. What the policy has pencilled in since the last ones goes."""
-        window = self._window
+        window, pencilled = self._window, self._labels
+        same = USAGE_HEADER.unpack_from(self._header) == (position, len(window), self._edition)
         for place, label in enumerate(latest, position - len(latest)):
-            window[place % len(window)] = self._indexes.get(label, NO_LABEL)
-        self._edition += 1
-        self._labels[:] = window
-        USAGE_HEADER.pack_into(self._header, 0, position, len(window), self._edition)
+            slot = place % len(window)
+            window[slot] = self._indexes.get(label, NO_LABEL)
+            same = same and window[slot] == pencilled[slot]
+        if not same:  # a new edition makes the policy read the whole window again
+            self._edition += 1
+            pencilled[:] = window
+            USAGE_HEADER.pack_into(self._header, 0, position, len(window), self._edition)
 
     def _grow(self) -> None:
         before, added = len(self.accounts), max(len(self.accounts) // 2, OPENING_ROWS)
