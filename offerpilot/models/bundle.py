@@ -4,6 +4,7 @@ Every stored key is spelt out here, so renaming a Python field changes no file.
 """
 
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
@@ -90,7 +91,7 @@ def dump_posterior(posterior: Posterior) -> bytes:
     def array(values: np.ndarray) -> dict[str, Any]:
         return {"shape": values.shape, "doubles": b64encode(values.astype("<f8").tobytes()).decode()}
 
-    return orjson.dumps({"format": FORMAT, **_posterior_document(posterior)}, array)
+    return _dump(_posterior_document(posterior), array)
 
 
 def parse_posterior(data: bytes | str) -> Posterior:
@@ -133,11 +134,12 @@ def _posterior(stored: dict[str, Any]) -> Posterior:
     return Posterior(purchase, quantity, stored["dispersion"], stored["demand"], stored["sessions"])
 
 
-def _dump(document: dict[str, Any]) -> bytes:
-    def array(values: np.ndarray) -> dict[str, Any]:
-        plain = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-        return {"type": values.dtype.name, "values": orjson.Fragment(plain)}
+def _readable(values: np.ndarray) -> dict[str, Any]:
+    plain = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    return {"type": values.dtype.name, "values": orjson.Fragment(plain)}
 
+
+def _dump(document: dict[str, Any], array: Callable[[np.ndarray], dict[str, Any]] = _readable) -> bytes:
     return orjson.dumps({"format": FORMAT, **document}, array)
 
 

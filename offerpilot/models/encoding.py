@@ -54,10 +54,6 @@ class Encoder:
         return codes
 
     @cached_property
-    def _numeric(self) -> tuple[str, ...]:
-        return self.features.numeric
-
-    @cached_property
     def _categories(self) -> list[tuple[str, dict[str, float]]]:
         return list(zip(self.features.categorical, self._codes, strict=True))
 
@@ -79,7 +75,7 @@ class Encoder:
 
     def from_request(self, context: Mapping[str, Any], terms: Mapping[str, Any], unseen: list[str]) -> list:
         """The row for a validated context. Appends to `unseen` each feature whose category is new."""
-        row = list(map(context.__getitem__, self._numeric))
+        row = list(map(context.__getitem__, self.features.numeric))
         for column, sentinel in self._sentinels:
             if row[column] == sentinel:
                 row[column] = nan

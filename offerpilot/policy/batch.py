@@ -52,6 +52,10 @@ class Worksheet(NamedTuple):
             np.array(columns, np.float32),
         )
 
+    def memory(self) -> tuple[memoryview, memoryview]:
+        """The bytes of the sessions and of the legs, for `fields_of`."""
+        return self.sessions.view(np.uint8).data, self.legs.view(np.uint8).data
+
 
 def fields_of(record: np.dtype, names: Container[str], records: int = 1) -> Struct:
     """Reads these fields of a record, or writes them and clears the rest, in a fifth of numpy's time."""

@@ -51,7 +51,7 @@ class Decider:
         self.named: set[str] = set()
         self.unseen: list[str] = []
         self._sheet = sheet = Worksheet.of(policy.model, BATCH)
-        self._sessions, self._legs = sheet.sessions.view(np.uint8).data, sheet.legs.view(np.uint8).data
+        self._sessions, self._legs = sheet.memory()
         self.writer = OfferWriter(settings, sheet)
         self._decide_batch: Callable[..., None] | None = None
         campaign, prices = self.campaign, self.campaign.price_list

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from itertools import compress
 from typing import Any
 
-import numpy as np
 import orjson
 
 from offerpilot.ledger import layout
@@ -64,7 +63,7 @@ class OfferWriter:
         self._version, self._sheet = self._model.encode(), sheet
         # And a few numbers take several times as long to read from an array as from its memory.
         self._halves = sheet.halves.astype("<f2")
-        self._sessions, self._legs = sheet.sessions.view(np.uint8).data, sheet.legs.view(np.uint8).data
+        self._sessions, self._legs = sheet.memory()
         self._used, tables = sheet.used.data, (sheet.designs, sheet.probabilities, sheet.scales)
         self._rows = [
             [row.data for row in rows] for rows in zip(*tables, self._halves.view("u2"), strict=True)
