@@ -171,7 +171,7 @@ def _welch(table: Measures, control: np.ndarray, treated: np.ndarray, rare: bool
     ]
     # Arms this even cannot skew the difference of plain means, whatever they hold.
     cubes = rare or is_ratio or abs(sizes[1] - sizes[0]) > MAX_SKEW * math.sqrt(math.prod(sizes))
-    arms = [Moments(columns, rows, cubes) for rows in (control, treated)]
+    arms = Moments.of(columns, (control, treated), cubes)
     (base, top), weights, units = zip(*(_metric(arm, is_ratio) for arm in arms), strict=True)
     if table.x is not None:  # CUPED (Deng and others, 2013), with the slope pooled over both arms.
         x, gap = [0.0] * (len(columns) - 1) + [1.0], arms[1].means[-1] - arms[0].means[-1]
