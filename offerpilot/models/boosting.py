@@ -9,8 +9,9 @@ from offerpilot.models.trees import Trees
 
 FOLDS = 4
 MIN_BUYERS = 30  # with fewer, a constant predicts better than trees
+LEARNING_RATE = 0.1
 MAX_ROUNDS = 150
-STALLED_ROUNDS = 10
+STALLED_ROUNDS = 10  # of the smaller step
 MANY_EVENTS = 20_000  # from here larger steps lose nothing, and halve the trees to evaluate
 THREADED_ROWS = 100_000  # threads cost more than they save on a smaller log
 
@@ -20,9 +21,10 @@ def fit_trees(
 ) -> tuple[Trees, list[Trees], np.ndarray]:
     """Trees fitted on all rows; those fitted without each fold; each column's share of the gain."""
     events = np.count_nonzero(target)
+    stride = 1 if events < MANY_EVENTS else 2
     params: dict[str, Any] = {
         "objective": objective,
-        "learning_rate": 0.1 if events < MANY_EVENTS else 0.2,
+        "learning_rate": LEARNING_RATE * stride,
         "num_leaves": int(np.clip(events**0.5 / 5, 4, 31)),
         "min_data_in_leaf": 20,
         "lambda_l2": 10.0,
@@ -34,7 +36,7 @@ def fit_trees(
     }
     data = lgb.Dataset(inputs, target, categorical_feature=categorical, params=params, free_raw_data=False)
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
-    stop = lgb.early_stopping(STALLED_ROUNDS, verbose=False)
+    stop = lgb.early_stopping(STALLED_ROUNDS // stride, verbose=False)
     fitted: Any = lgb.cv(params, data, MAX_ROUNDS, folds=splits, callbacks=[stop], return_cvbooster=True)
     folds = fitted["cvbooster"]
     rounds = folds.best_iteration if folds.best_iteration > 0 else MAX_ROUNDS

@@ -6,6 +6,7 @@ boost from it, and are kept only if they predict unseen rows better, as they do 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import lightgbm as lgb
@@ -29,7 +30,7 @@ class Inputs(NamedTuple):
         return Inputs._make(None if part is None else part[rows] for part in self)  # type: ignore[misc]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CrossFit:
     """Predicts the chance of each of `classes` classes or, where that is 0, an amount near 1."""
 
@@ -49,6 +50,7 @@ class CrossFit:
     ) -> "CrossFit":
         """`last_priors` fixes the prior sd of the last smooth terms; the others share one that is tuned."""
 
+        @cache
         def loss(model: CrossFit) -> float:
             return _loss(model.scores(inputs, fold), target, classes) + MIN_TREE_GAIN * bool(model.boosters)
 

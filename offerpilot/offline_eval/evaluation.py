@@ -84,9 +84,13 @@ def evaluate_holdout(
     """`evaluate`, on a split that policies can share. `given` is a trained model, with its own period."""
     campaign, period = holdout.campaign, holdout.period
     name = policy if isinstance(policy, str) else "custom"
-    holdout.fit_models(train=name == "bandit")
-    bandit = (holdout.model, period) if name == "bandit" else given
-    runs = _bandit_runs(holdout, *bandit, seed) if bandit else []
+
+    def prepare() -> tuple[tuple[Model, Log], np.ndarray] | None:
+        bandit = (holdout.model, period) if name == "bandit" else given
+        return bandit and (bandit, simulate_outcomes(*bandit, seed))
+
+    bandit, outcomes = holdout.fit_beside(prepare) or (None, None)
+    runs = _bandit_runs(holdout, *bandit, outcomes, seed) if bandit else []
     wished, real_only = [run.probabilities for run in runs] or (None, None)
     if name != "logged" and not runs:
         wished = policies.wishes(holdout, policy)
@@ -161,16 +165,16 @@ def evaluate_holdout(
     )
 
 
-def _bandit_runs(holdout: Holdout, model: Model, log: Log, seed: int) -> list[BanditRun]:
+def _bandit_runs(holdout: Holdout, model: Model, log: Log, outcomes: Any, seed: int) -> list[BanditRun]:
     """The run that learns from every outcome, and the one that learns from real ones only."""
+    run = partial(run_bandit, model, log, outcomes, seed)
 
-    def propensities() -> np.ndarray:
-        return np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
+    def real_only() -> BanditRun:
+        propensity = np.concatenate([holdout.nuisance.propensities(part)[0] for part in holdout.runs()])
+        return run(accepted_outcomes(propensity, seed))
 
     with progress("Replaying", len(log)) as bar:
-        propensity, outcomes = side_by_side([propensities, lambda: simulate_outcomes(model, log, seed)])
-        run = partial(run_bandit, model, log, outcomes, seed)
-        return side_by_side([partial(run, None, bar), partial(run, accepted_outcomes(propensity, seed))])
+        return side_by_side([partial(run, None, bar), real_only])
 
 
 def _replay_summary(holdout: Holdout, found: Statistics, run: BanditRun, real: BanditRun) -> ReplaySummary:

@@ -1,11 +1,11 @@
 """A log split for evaluation, with what every policy judged on it shares."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -18,7 +18,7 @@ from offerpilot.models.model import Model
 from offerpilot.offline_eval.intervals import large_purchase
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.sessions import Sessions, parts
-from offerpilot.offline_eval.threads import side_by_side
+from offerpilot.offline_eval.threads import Answer, side_by_side
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 
@@ -76,15 +76,16 @@ class Holdout:
     def model(self) -> Model:
         return fit(self.campaign, self.history)
 
-    def fit_models(self, train: bool) -> None:
-        """Fit the evaluator's models and, beside them if asked, the bandit's."""
-        with progress("Fitting models"):
-            side_by_side([partial(self._fit, name) for name in ["model"] * train + ["nuisance"]])
+    def fit_beside(self, job: Callable[[], Answer]) -> Answer:
+        """Fit the evaluator's models while `job` runs, which may fit the bandit's."""
 
-    def _fit(self, name: str) -> None:
-        # OpenMP's limit belongs to each thread, and LightGBM is only safe side by side if all agree on it.
-        with threadpool_limits(1, "openmp"):
-            getattr(self, name)
+        def limited(work: Callable[[], Any]) -> Any:
+            # OpenMP has a limit for each thread, and LightGBM is only safe side by side if all agree.
+            with threadpool_limits(1, "openmp"):
+                return work()
+
+        with progress("Fitting models"):
+            return side_by_side([partial(limited, job), partial(limited, lambda: self.nuisance)])[0]
 
     @property
     def measure(self) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from offerpilot.offline_eval.intervals import Sums, merged
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.policies import restricted
 from offerpilot.offline_eval.sessions import Sessions
+from offerpilot.offline_eval.threads import side_by_side
 from offerpilot.parallel import map_tasks
 from offerpilot.progress import progress
 
+PARTS_AT_ONCE = 2
 LARGEST = 5  # purchases whose influence is reported
 SAMPLE = 50_000  # sessions kept for plots
 
@@ -60,12 +63,12 @@ def collect(
     )
     if scheduler:
         found = map_tasks(work, tasks, scheduler, "Weighing decisions")
-    else:  # One part at a time, so that the log is not held twice.
+    else:  # A few parts at a time, so that the log is not held twice.
         found = []
         with progress("Weighing decisions", len(holdout.period)) as bar:
-            for task in tasks:
-                found.append(work(task))
-                bar.update(len(task[0]))
+            while few := list(islice(tasks, PARTS_AT_ONCE)):
+                found += side_by_side([partial(work, task) for task in few])
+                bar.update(sum(len(part) for part, _ in few))
     sample = Sample(*map(np.concatenate, zip(*(part.sample for part in found), strict=True)))
     order, prices = np.argsort(sample.position), np.array([part.prices for part in found])
     return Statistics(

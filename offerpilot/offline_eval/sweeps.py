@@ -84,8 +84,7 @@ def sweep(
     spare = range(max(seeds) + 1, max(seeds) + 1 + CURRENT_SEEDS - len(seeds))
     tasks = [(campaign, [*seeds, *spare]), *((other, seeds) for other in list(settings.values())[1:])]
     with threadpool_limits(1), cluster(scheduler) as address:
-        split.fit_models(train=True)
-        model, nuisance = split.model, split.nuisance
+        model, nuisance = split.fit_beside(lambda: split.model), split.nuisance
         with progress("Examining the log"):
             parts = [Estimators(part, nuisance.predict(part), len(period)) for part in split.parts()]
             every = tasks[0][1]
