@@ -7,13 +7,17 @@ import numpy as np
 
 from offerpilot.models.trees import Trees
 
-FOLDS = 4
+FOLDS, FEWER_FOLDS = 4, 2
 MIN_BUYERS = 30  # with fewer, a constant predicts better than trees
 LEARNING_RATE = 0.1
 MAX_ROUNDS = 150
 STALLED_ROUNDS = 10  # of the smaller step
-MANY_EVENTS = 20_000  # from here larger steps lose nothing, and halve the trees to evaluate
+MANY_EVENTS = 20_000  # from here fewer folds lose nothing, nor do larger steps, which halve the trees
 THREADED_ROWS = 100_000  # threads cost more than they save on a smaller log
+
+
+def fold_count(buyers: int) -> int:
+    return FOLDS if buyers < MANY_EVENTS else FEWER_FOLDS
 
 
 def fit_trees(
@@ -35,7 +39,7 @@ def fit_trees(
         "verbose": -1,
     }
     data = lgb.Dataset(inputs, target, categorical_feature=categorical, params=params, free_raw_data=False)
-    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
+    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
     stop = lgb.early_stopping(STALLED_ROUNDS // stride, verbose=False)
     fitted: Any = lgb.cv(params, data, MAX_ROUNDS, folds=splits, callbacks=[stop], return_cvbooster=True)
     folds = fitted["cvbooster"]

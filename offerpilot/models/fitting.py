@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit, ndtri
 
 from offerpilot.campaign import Campaign
-from offerpilot.models.boosting import FOLDS, MIN_BUYERS, fit_trees
+from offerpilot.models.boosting import MIN_BUYERS, fit_trees, fold_count
 from offerpilot.models.bundle import fingerprint
 from offerpilot.models.calibration import Calibration
 from offerpilot.models.covariates import fit_covariates
@@ -47,16 +47,17 @@ def fit(campaign: Campaign, log: "Log") -> Model:
     inputs = np.column_stack([rows, depth.astype(np.float32), index.astype(np.float32)])
     categorical = [*encoder.categorical, rows.shape[1] + 1]
     # Buyers and others are dealt out separately, so that every fold has its share of each.
-    fold = np.where(bought, bought.cumsum(), (~bought).cumsum()) % FOLDS
+    count = fold_count(bought.sum())
+    fold = np.where(bought, bought.cumsum(), (~bought).cumsum()) % count
 
     importance = np.zeros(inputs.shape[1])
     purchase = Trees(constant=float(logit((bought.sum() + COLD_CONVERSION) / (len(history) + 1))))
-    purchase_folds = [purchase] * FOLDS
+    purchase_folds = [purchase] * count
     if min(bought.sum(), (~bought).sum()) >= MIN_BUYERS:
         purchase, purchase_folds, importance = fit_trees(inputs, bought, fold, "binary", categorical)
     typical = quantity[bought].mean() if bought.any() else max(1, COLD_BASKET * campaign.pricing.max_quantity)
     amount = Trees(constant=float(np.log(typical)))
-    amount_folds = [amount] * FOLDS
+    amount_folds = [amount] * count
     if bought.sum() >= MIN_BUYERS and np.ptp(quantity[bought]):
         buyers = inputs[bought], quantity[bought], fold[bought]
         amount, amount_folds, gain = fit_trees(*buyers, "gamma", categorical)
@@ -104,8 +105,8 @@ def fit(campaign: Campaign, log: "Log") -> Model:
 def _out_of_fold(inputs: np.ndarray, fold: np.ndarray, trees: list[Trees]) -> np.ndarray:
     """Each row's score, from the trees that never saw it."""
     scores = np.empty(len(inputs))
-    for k in range(FOLDS):
-        scores[fold == k] = scores_of(trees[k], inputs[fold == k])
+    for k, own in enumerate(trees):
+        scores[fold == k] = scores_of(own, inputs[fold == k])
     return scores
 
 
