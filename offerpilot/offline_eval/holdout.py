@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike, fspath
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError
@@ -18,7 +17,7 @@ from offerpilot.models.model import Model
 from offerpilot.offline_eval.intervals import large_purchase
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.sessions import Sessions, parts
-from offerpilot.offline_eval.threads import Answer, side_by_side
+from offerpilot.offline_eval.threads import Answer, fit_side_by_side
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 
@@ -78,14 +77,9 @@ class Holdout:
 
     def fit_beside(self, job: Callable[[], Answer]) -> Answer:
         """Fit the evaluator's models while `job` runs, which may fit the bandit's."""
-
-        def limited(work: Callable[[], Any]) -> Any:
-            # OpenMP has a limit for each thread, and LightGBM is only safe side by side if all agree.
-            with threadpool_limits(1, "openmp"):
-                return work()
-
+        jobs: list[Callable[[], Any]] = [job, lambda: self.nuisance]
         with progress("Fitting models"):
-            return side_by_side([partial(limited, job), partial(limited, lambda: self.nuisance)])[0]
+            return fit_side_by_side(jobs)[0]
 
     @property
     def measure(self) -> str:

@@ -3,8 +3,10 @@
 They share nothing with the policy's model, which knows only the history and so mistakes drift for lift.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from offerpilot.models.encoding import Encoder
 from offerpilot.offline_eval.crossfit import FOLDS, CrossFit, Inputs
 from offerpilot.offline_eval.intervals import ROUNDING, Sums
 from offerpilot.offline_eval.sessions import Sessions, sample
+from offerpilot.offline_eval.threads import fit_side_by_side
 
 FIT_CELLS = 400_000  # rows times offers that the models are fitted on; a longer period is sampled
 MIN_FIT_ROWS = 20_000
@@ -145,36 +148,30 @@ class NuisanceModels:
         categorical = [*levels, inputs.raw.shape[1] - 1]
         sizes = (revenue / fitted.at_offer(fitted.price))[bought]
         typical = sizes.mean() if bought.any() else 1.0
-        purchase, size = (
-            CrossFit.fit(inputs.take(rows), target, fold[rows], classes, categorical, [prior] * (offers + 1))
-            for rows, target, classes, prior in (
-                (offered, bought[offered].astype(int), 2, PURCHASE_PRIOR),
-                (bought, sizes / typical, 0, UNITS_PRIOR),
-            )
-        )
-        luck = log.revenue.mean() / fitted.log.revenue.mean() if bought.any() else 1.0
         mix = np.bincount(log.offer + 1, minlength=offers + 1)[1 : offers + 1] / len(log)
-        models = cls(featurizer, purchase, size, typical * luck, mix, None, log.propensity is None)
-        return models._with_logging(fitted, context, fold, levels)
 
-    def _with_logging(
-        self, fitted: Sessions, context: Inputs, fold: np.ndarray, levels: list[int]
-    ) -> "NuisanceModels":
-        """Add a model of the old policy, unless the log states propensities that it cannot beat."""
-        offers, rows = len(self.mix), fitted.left > 0
-        classes = offers + (not fitted.shown[rows].all())  # the last is anything but a present offer
-        if classes == 1 or (not self.estimated and rows.sum() < MIN_TESTED):
-            return self
-        inputs = self.featurizer.with_state(context, fitted, classes)
-        action = np.where(fitted.shown, fitted.offer, offers)
-        logging = CrossFit.fit(inputs.take(rows), action[rows], fold[rows], classes, levels)
-        if fitted.log.propensity is None:
-            return replace(self, logging=logging)
-        predicted = logging.predict(inputs, fold)[rows, action[rows]]
-        cluster = None if fitted.cluster is None else np.unique(fitted.cluster[rows], return_inverse=True)[1]
-        if _contradicted(fitted.log.propensity[rows], predicted, cluster):
-            return replace(self, logging=logging, estimated=True, contradicted=True)
-        return self
+        def demand() -> list[CrossFit]:
+            return [
+                CrossFit.fit(
+                    inputs.take(rows), target, fold[rows], classes, categorical, [prior] * (offers + 1)
+                )
+                for rows, target, classes, prior in (
+                    (offered, bought[offered].astype(int), 2, PURCHASE_PRIOR),
+                    (bought, sizes / typical, 0, UNITS_PRIOR),
+                )
+            ]
+
+        jobs: list[Callable[[], Any]] = [
+            demand,
+            partial(_old_policy, featurizer, fitted, context, fold, levels),
+        ]
+        (purchase, size), logging = fit_side_by_side(jobs)
+        luck = log.revenue.mean() / fitted.log.revenue.mean() if bought.any() else 1.0
+        stated = log.propensity is not None
+        contradicted = stated and logging is not None
+        return cls(
+            featurizer, purchase, size, typical * luck, mix, logging, contradicted or not stated, contradicted
+        )
 
     def predict(self, sessions: Sessions) -> Predictions:
         context, fold, offers = self.featurizer.context(sessions), sessions.fold(FOLDS), len(self.mix)
@@ -206,6 +203,24 @@ class NuisanceModels:
     @property
     def _rare(self) -> float:
         return min(RARE_SHARE / len(self.mix), RARE_SESSIONS / self.featurizer.sessions)
+
+
+def _old_policy(
+    featurizer: Featurizer, fitted: Sessions, context: Inputs, fold: np.ndarray, levels: list[int]
+) -> CrossFit | None:
+    """A model of it, unless the log states propensities that the model cannot beat."""
+    offers, rows, stated = len(featurizer.depths), fitted.left > 0, fitted.log.propensity
+    classes = offers + (not fitted.shown[rows].all())  # the last is anything but a present offer
+    if classes == 1 or (stated is not None and rows.sum() < MIN_TESTED):
+        return None
+    inputs = featurizer.with_state(context, fitted, classes)
+    action = np.where(fitted.shown, fitted.offer, offers)
+    logging = CrossFit.fit(inputs.take(rows), action[rows], fold[rows], classes, levels)
+    if stated is None:
+        return logging
+    predicted = logging.predict(inputs, fold)[rows, action[rows]]
+    cluster = None if fitted.cluster is None else np.unique(fitted.cluster[rows], return_inverse=True)[1]
+    return logging if _contradicted(stated[rows], predicted, cluster) else None
 
 
 def _contradicted(stated: np.ndarray, predicted: np.ndarray, cluster: np.ndarray | None) -> bool:
