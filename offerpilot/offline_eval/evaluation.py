@@ -85,12 +85,12 @@ def evaluate_holdout(
     campaign, period = holdout.campaign, holdout.period
     name = policy if isinstance(policy, str) else "custom"
 
-    def prepare() -> tuple[tuple[Model, Log], np.ndarray] | None:
-        bandit = (holdout.model, period) if name == "bandit" else given
-        return bandit and (bandit, simulate_outcomes(*bandit, seed))
+    def prepare() -> tuple[Model, Log, np.ndarray] | None:
+        chosen = (holdout.model, period) if name == "bandit" else given
+        return chosen and (*chosen, simulate_outcomes(*chosen, seed))
 
-    bandit, outcomes = holdout.fit_beside(prepare) or (None, None)
-    runs = _bandit_runs(holdout, *bandit, outcomes, seed) if bandit else []
+    bandit = holdout.fit_beside(prepare)
+    runs = _bandit_runs(holdout, *bandit, seed) if bandit else []
     wished, real_only = [run.probabilities for run in runs] or (None, None)
     if name != "logged" and not runs:
         wished = policies.wishes(holdout, policy)
@@ -102,7 +102,7 @@ def evaluate_holdout(
     unseen = [trained.unseen_check(given[0], holdout)] if given else []
     inference = Inference(found.sums, holdout.scale, holdout.nuisance.contradicted, unseen)
     cold = bool(bandit and bandit[0].trained_on == 0)
-    predicted = predicted_revenue(*bandit) if bandit and not cold else None
+    predicted = predicted_revenue(*bandit[:2]) if bandit and not cold else None
     measured, ppp = diagnostics.diagnose(holdout, found, inference, predicted), ppp_estimate(found, inference)
     floor = campaign.pricing.floor or found.sums["floor"].value or None
     checks = [*inference.checks, diagnostics.model_check(measured.model_check)]
@@ -165,7 +165,9 @@ def evaluate_holdout(
     )
 
 
-def _bandit_runs(holdout: Holdout, model: Model, log: Log, outcomes: Any, seed: int) -> list[BanditRun]:
+def _bandit_runs(
+    holdout: Holdout, model: Model, log: Log, outcomes: np.ndarray, seed: int
+) -> list[BanditRun]:
     """The run that learns from every outcome, and the one that learns from real ones only."""
     run = partial(run_bandit, model, log, outcomes, seed)
 

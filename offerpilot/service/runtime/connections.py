@@ -92,13 +92,10 @@ class Connection(HttpToolsProtocol):
         call.response_complete = True
         if transport.is_closing():
             return
-        closing = b"" if call.keep_alive else b"connection: close\r\n"
-        date = self.server_state.default_headers[0][1]
-        transport.write(
-            b"%bdate: %b\r\n%bcontent-length: %d\r\n\r\n%b"
-            % (HEADS[code], date, closing, len(content), content)
-        )
-        if closing:
+        fields = self.server_state.default_headers + ([] if call.keep_alive else [(b"connection", b"close")])
+        head = HEADS[code] + b"".join([b"%b: %b\r\n" % field for field in fields])
+        transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(content), content))
+        if not call.keep_alive:
             transport.close()
         self.on_response_complete()
 
