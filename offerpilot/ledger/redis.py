@@ -61,9 +61,9 @@ class RedisLedger:
         if outage := self._outage:
             self.start_over()
         seen, resets = (self.version, self._position, self._token, outage), self._resets
-        self._under_way += 1
         batch = pack(Batch(revision, *seen, gauge, named, [offer[:-1] for offer in offers], postings))
         events, durable, sent = [offer.event for offer in offers], bool(offers or postings), time.monotonic()
+        self._under_way += 1
         try:
             reply = await self.store.run("commit", batch, *events, deadline=deadline, durable=durable)
         except StorageError:
