@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 LANES = 2  # so that one batch is decided while Redis books the one before
-MOST_OVERLAPS = 3  # in a row, since the replica takes in news only when no turn is under way
+MOST_OVERLAPS = 7  # in a row, since the replica takes in news only when no turn is under way
 
 
 class Turns:
