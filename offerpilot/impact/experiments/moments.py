@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement, product
 
 import numpy as np
 
-CHUNK_ROWS = 1 << 16  # Small enough for the cache, and long enough for threads to overlap.
+CHUNK_ROWS = 1 << 17  # Small enough for the cache, and long enough for threads to overlap.
 
 
 class Moments:
