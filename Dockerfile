@@ -1,14 +1,12 @@
-ARG BASE=debian:bookworm-slim
+ARG BASE=python:3.14-slim-trixie
 
 FROM ${BASE} AS runtime
 # LightGBM needs libgomp1. Redis is for a lone container, which runs its own.
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates libgomp1 python3 redis-server \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends libgomp1 redis-server \
     && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv
 RUN python3 -m venv /opt/offerpilot
 COPY deploy/requirements.txt /source/
 RUN /opt/offerpilot/bin/pip install --no-cache-dir --no-deps --requirement /source/requirements.txt
@@ -21,7 +19,7 @@ FROM runtime
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp offerpilot \
     && install --directory --owner offerpilot --group offerpilot /data
 COPY --from=build /opt/offerpilot /opt/offerpilot
-ENV PATH=/opt/offerpilot/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
+ENV PATH=/opt/offerpilot/bin:/usr/local/bin:/usr/bin:/bin PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /data
 VOLUME /data

@@ -19,7 +19,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
@@ -83,7 +83,7 @@ def peer(redis: str, module: str) -> Iterator[str]:
     if module == "service_batching_peer":
         command.append("--http=offerpilot.service.runtime.connections:Connection")
     with Child("The peer", command, restart=False, env=os.environ | {"PEER_REDIS": redis.partition("?")[0]}):
-        with httpx.Client(transport=httpx.HTTPTransport(retries=7)) as client:
+        with httpx2.Client(transport=httpx2.HTTPTransport(retries=7)) as client:
             client.get(f"http://127.0.0.1:{port}/readyz")
         yield f"http://127.0.0.1:{port}"
 
@@ -104,7 +104,7 @@ def worker_mb() -> float:
 
 
 def metric(url: str, name: str) -> float:
-    families = text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+    families = text_string_to_metric_families(httpx2.get(f"{url}/metrics").text)
     return sum(s.value for family in families for s in family.samples if s.name == f"offerpilot_{name}")
 
 
@@ -175,7 +175,7 @@ def stock(folder: Path, seconds: float) -> None:
             x["list_price"], x["flight"], x[SEATS], x["to_come"], strict=True
         )
     ]
-    with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx.Client(base_url=url) as client:
+    with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx2.Client(base_url=url) as client:
         rounds = [
             [
                 [
@@ -205,7 +205,7 @@ def stock(folder: Path, seconds: float) -> None:
             ]
             rows.append(
                 [
-                    f"{path}, from httpx",
+                    f"{path}, from httpx2",
                     f"{statistics.median(r.elapsed.total_seconds() for r in replies) * 1e3:.3f}",
                     "",
                 ]
@@ -297,7 +297,7 @@ def shapes(folder: Path, seconds: float) -> None:
     for offers, features in ((3, 10), (30, 10), (3, 200), (30, 200)):
         campaign, log, visits = invented(offers, features)
         offerpilot.train(campaign, log, out=folder)
-        with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx.Client(base_url=url) as client:
+        with fresh_redis() as (redis, _), ours(folder, redis) as url, httpx2.Client(base_url=url) as client:
             traffic = Traffic(visits, outcomes=True)
             full, alone = drive([url], traffic, seconds), drive([url], traffic, seconds, callers=1)
             times = [alone.ms(50), alone.ms(99), alone.ms(50, b"outcome")]
@@ -330,7 +330,7 @@ def soak(folder: Path, sessions: int) -> None:
                 failures += drive([url], traffic, 1).failures
             memory = client.info("memory")["used_memory"] / 1e6
             rows.append([f"{traffic.sessions:,}", f"{worker_mb():.0f}", f"{memory:.0f}", failures])
-        assert httpx.get(f"{url}/status").json()["sessions"] == traffic.sessions
+        assert httpx2.get(f"{url}/status").json()["sessions"] == traffic.sessions
         held = client.hlen(keys.transfers)
         records = (
             sum(client.memory_usage(key, samples=0) for key in (keys.transfers, keys.deadlines, keys.chores))

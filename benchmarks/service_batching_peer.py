@@ -9,13 +9,12 @@ import os
 from collections import deque
 from contextlib import asynccontextmanager
 from hashlib import sha1
-from typing import NotRequired
+from typing import NotRequired, TypedDict
 
 import orjson
 from pydantic import TypeAdapter
 from starlette.responses import Response
 from starlette.routing import Route, Router
-from typing_extensions import TypedDict
 
 from benchmarks.service_vowpal import choose, learn, reply
 from offerpilot.ledger.store import Store, within

@@ -6,12 +6,11 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from platformdirs import user_cache_path
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # one element of a numpy record array
 
 PACKAGE = Path(__file__).parent
@@ -21,12 +20,12 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "_nrt": False,
 INNER_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that only compiled code calls."""
     return cast(Function, numba.njit(**INNER_OPTIONS)(function))
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that Python calls. It is compiled at its first call, unless an earlier run did so."""
     before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, cache_folder()  # type: ignore[attr-defined]
     try:

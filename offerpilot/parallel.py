@@ -4,22 +4,19 @@ import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from offerpilot.errors import InputError
 from offerpilot.progress import progress
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-
 MAX_LOCAL_WORKERS = 256
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 600  # A cluster that scales from nothing may need minutes for its first machine.
 
 
-def map_tasks(
+def map_tasks[Item, Answer](
     function: Callable[[Item], Answer],
     items: Iterable[Item],
     scheduler: str | None = None,
@@ -73,11 +70,11 @@ class Workers:
             return self._client.gather(futures)
 
 
-def _itself(value: Item) -> Item:
+def _itself[Item](value: Item) -> Item:
     return value
 
 
-def _on_one_thread(function: Callable[..., Answer], *arguments: Any) -> Answer:
+def _on_one_thread[Answer](function: Callable[..., Answer], *arguments: Any) -> Answer:
     """Dask already runs a task per core; native thread pools on top of that only contend."""
     with threadpool_limits(1):
         return function(*arguments)

@@ -47,7 +47,7 @@ def short_names(names: Sequence[object], width: int = 36) -> list[str]:
     forks: dict[str, set[int]] = {name: set() for name in ordered}
     for pair in pairwise(ordered):
         for name in pair:
-            forks[name].add(sum(takewhile(bool, map(eq, *pair))))
+            forks[name].add(sum(takewhile(bool, map(eq, *pair, strict=False))))
 
     def shorten(name: str) -> str:
         reach = width // 6

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["is_archive", "open_archive", "read_settings"]
 
 
-def open_archive(path: str | PathLike[str], days: int | None = None) -> "ArchiveTable":
+def open_archive(path: str | PathLike[str], days: int | None = None) -> ArchiveTable:
     """The archive as a table of sessions, or only its latest `days` days with traffic."""
     from offerpilot.archive.sessions import ArchiveTable  # DuckDB is slow to import
 

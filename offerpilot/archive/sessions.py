@@ -100,7 +100,7 @@ class ArchiveTable(QueryTable):
     def feature(self, name: str) -> Column:
         return self.column(_feature_column(name))
 
-    def where(self, condition: str) -> "ArchiveTable":
+    def where(self, condition: str) -> ArchiveTable:
         """The sessions that meet a condition in SQL."""
         chosen = copy.copy(self)
         chosen._parts = [

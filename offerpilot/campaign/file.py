@@ -207,7 +207,7 @@ class Campaign(Section):
             raise InputError(f"unknown offer {offer_id!r}; the campaign has {', '.join(self.offer_ids)}")
         return self.offer_ids.index(offer_id)
 
-    def changed(self, **settings: Any) -> "Campaign":
+    def changed(self, **settings: Any) -> Campaign:
         """A validated copy with other values, such as `floor=0.0162`, `confirm=True` or a whole section."""
         fields = self.model_dump()
         for key, value in settings.items():

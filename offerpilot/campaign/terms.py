@@ -20,14 +20,14 @@ class Candidates(NamedTuple):
     cost: np.ndarray
     max_quantity: np.ndarray  # the session's own cap, before any offer's
 
-    def rows(self, chosen: slice | np.ndarray) -> "Candidates":
+    def rows(self, chosen: slice | np.ndarray) -> Candidates:
         return Candidates(*(column[chosen] for column in self))
 
 
 class PriceList:
     """A campaign's prices, and the builder of its candidates."""
 
-    def __init__(self, campaign: "Campaign") -> None:
+    def __init__(self, campaign: Campaign) -> None:
         pricing, offers = campaign.pricing, campaign.offers
         self.scale = campaign.scale
         self.follows_list = np.array([offer.discount is not None for offer in offers])

@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="offerpilot",
         description="Pick a discount for each customer, and hold a floor on revenue per unit.",
+        suggest_on_error=True,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in MODULES:
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(orjson.dumps(result.to_dict(), option=orjson.OPT_SERIALIZE_NUMPY).decode(), flush=True)
         elif result is not None:
             print(result, flush=True)
-    except (KeyboardInterrupt, BrokenPipeError):  # the user, or a reader such as `head`, has had enough
+    except KeyboardInterrupt, BrokenPipeError:  # the user, or a reader such as `head`, has had enough
         return 130
     except (InputError, OSError) as error:
         print(f"offerpilot: {error}", file=sys.stderr)

@@ -3,11 +3,11 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from offerpilot.errors import InputError
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+type Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
 TABLE_HELP = "a CSV, Parquet or JSON Lines file, BOOK.xlsx#SHEET, a folder or a Delta table; may be a URL"
 # The arguments that name files, in any command.

@@ -27,18 +27,18 @@ class Labels:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> "Labels":
+    def __getitem__(self, rows: Any) -> Labels:
         return Labels(self.codes[rows], self.levels)
 
     @staticmethod
-    def joined(parts: Sequence["Labels"]) -> "Labels":
+    def joined(parts: Sequence[Labels]) -> Labels:
         """One after another, on shared levels."""
         levels = sorted({level for part in parts for level in part.levels})
         code = {level: index for index, level in enumerate(levels)}
         codes = [np.array([*map(code.get, part.levels), -1], np.int32)[part.codes] for part in parts]
         return _one_case(Labels(np.concatenate(codes), levels))
 
-    def without(self, level: str) -> "Labels":
+    def without(self, level: str) -> Labels:
         """The same labels with one level read as missing."""
         if (gone := find_word(self.levels, level)) is None:
             return self

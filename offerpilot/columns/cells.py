@@ -1,7 +1,7 @@
 """What the readers of numbers, labels and times share."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from offerpilot.errors import InputError
 
-Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+type Floats = np.ndarray[Any, np.dtype[np.float64]]
 MISSING = r"(?i)^(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N|-|\.)$"
 
 

@@ -45,7 +45,7 @@ def explained(origin: str, copy: Path | None = None) -> Iterator[None]:
         raise InputError(f"cannot read {origin}: {' '.join(cause.split())[:400]}") from None
 
 
-def connect() -> "duckdb.DuckDBPyConnection":
+def connect() -> duckdb.DuckDBPyConnection:
     import duckdb  # Frames are read without it.
 
     engine = duckdb.connect(

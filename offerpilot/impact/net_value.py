@@ -219,7 +219,7 @@ def _detail(found: Estimate, even: float | None) -> str:
     return f"{meaning} {bar}"
 
 
-def _waterfall(case: Mapping[str, float], net: Estimate) -> "Figure":
+def _waterfall(case: Mapping[str, float], net: Estimate) -> Figure:
     steps = [case["margin"], -case["points"], -case["fixed"]]
     starts = [0, *accumulate(steps[:-1])]
     figure, axes = new_figure()

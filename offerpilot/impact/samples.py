@@ -1,7 +1,6 @@
 """Made-up airline data for each method, with a known answer."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from scipy.special import expit
@@ -9,7 +8,7 @@ from scipy.special import expit
 from offerpilot.impact.common.arguments import as_number
 from offerpilot.impact.common.columns import one_of, require
 
-Data: TypeAlias = dict[str, np.ndarray]
+type Data = dict[str, np.ndarray]
 MAX_SIZE = 20_000_000
 TIERS = np.array(["blue", "silver", "gold"])
 

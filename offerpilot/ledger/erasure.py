@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from hashlib import blake2b
-from itertools import islice
+from itertools import batched
 from typing import Any
 
 from offerpilot.ledger.events import Keys
@@ -22,8 +22,7 @@ def erase(client: Any, keys: Keys, member_id: str, session_ids: Iterable[str]) -
 
     The learner's journal drops its copy of a session's encoded features once it has learned from them.
     """
-    sessions = iter(session_ids)
-    while page := list(islice(sessions, PAGE)):
+    for page in batched(session_ids, PAGE, strict=False):
         client.eval(script("erase")[0], len(keys), *keys, *page)
     for key, _ in client.hscan_iter(keys.claims, claim_key(member_id) + "*", 10 * PAGE):
         client.hdel(keys.claims, key)

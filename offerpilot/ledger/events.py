@@ -98,7 +98,7 @@ class Keys(NamedTuple):
     archived: str  # string: id of the last event archived
 
     @classmethod
-    def of(cls, campaign_name: str) -> "Keys":
+    def of(cls, campaign_name: str) -> Keys:
         return cls(*(key_of(campaign_name, name) for name in KEY_NAMES))
 
 

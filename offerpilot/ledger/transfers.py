@@ -28,7 +28,7 @@ class Books(NamedTuple):
     claims: np.ndarray
 
     @classmethod
-    def empty(cls, window: list[int], accounts: int, transfers: int, legs: int, members: int) -> "Books":
+    def empty(cls, window: list[int], accounts: int, transfers: int, legs: int, members: int) -> Books:
         """`window` holds the labels that the usage window starts with."""
         usage = np.zeros(1, USAGE)
         usage["length"], usage["labels"][0, : len(window)] = len(window), window

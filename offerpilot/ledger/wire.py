@@ -15,7 +15,7 @@ pack_command: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class _Call(NamedTuple):
-    answer: "asyncio.Future[list[Any]]"
+    answer: asyncio.Future[list[Any]]
     replies: list[Any]
     expected: int
     deadline: float
@@ -53,7 +53,7 @@ class Wire(asyncio.Protocol):
             raise
         return wire
 
-    def send(self, commands: bytes, count: int, deadline: float) -> "asyncio.Future[list[Any]]":
+    def send(self, commands: bytes, count: int, deadline: float) -> asyncio.Future[list[Any]]:
         """The replies to `count` packed commands. A command that was refused has a `ResponseError`."""
         if not self.usable:
             raise ConnectionError("the connection to Redis was closed")

@@ -20,8 +20,8 @@ class NoSessionsError(InputError):
 
 
 def as_history(
-    campaign: Campaign, table: "ArchiveTable", randomised: bool
-) -> tuple["ArchiveTable", dict[str, str], tuple[str, ...]]:
+    campaign: Campaign, table: ArchiveTable, randomised: bool
+) -> tuple[ArchiveTable, dict[str, str], tuple[str, ...]]:
     """The rows to read, the column of each role, and a note on each kind of row left out."""
     kinds = f"""case
         when not settled then 'whose outcomes are not all in yet'

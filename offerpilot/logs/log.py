@@ -49,7 +49,7 @@ class Log:
         terms = self.list_price, self.unit_cost, self.max_quantity, self.eligible
         return campaign.price_list.candidates(len(self), *terms)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Log":
+    def __getitem__(self, rows: slice | np.ndarray) -> Log:
         return Log(*(pick(getattr(self, field.name), rows) for field in fields(self)))
 
 

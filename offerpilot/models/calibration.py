@@ -17,7 +17,7 @@ class Calibration:
     logits: np.ndarray
 
     @classmethod
-    def fit(cls, scores: np.ndarray, bought: np.ndarray) -> "Calibration":
+    def fit(cls, scores: np.ndarray, bought: np.ndarray) -> Calibration:
         """`scores` must be out of fold."""
         values, index, counts = np.unique(scores, return_inverse=True, return_counts=True)
         centres, rates, sizes = _steps(values, np.bincount(index, bought) / counts, counts)

@@ -27,7 +27,7 @@ class Encoder:
     terms: tuple[str, ...] = ()  # those of TERMS that varied in the history
 
     @classmethod
-    def fit(cls, features: Features, log: "Log") -> "Encoder":
+    def fit(cls, features: Features, log: Log) -> Encoder:
         levels = []
         for column in log.categorical:
             counts = np.bincount(column.codes[column.codes >= 0], minlength=len(column.levels))
@@ -62,7 +62,7 @@ class Encoder:
         numeric, missing = self.features.numeric, self.features.missing
         return [(column, missing[name]) for column, name in enumerate(numeric) if name in missing]
 
-    def from_log(self, log: "Log") -> np.ndarray:
+    def from_log(self, log: Log) -> np.ndarray:
         rows = np.empty((len(log), len(self.names)), np.float32)
         rows[:, : self.categorical.start] = log.numeric
         for column, codes, labels in zip(self.categorical, self._codes, log.categorical, strict=True):

@@ -19,7 +19,7 @@ OPTIMISM = 2.0  # the policy, which must learn who those are, breaches about twi
 MOST_WINDOWS, MOST_PURCHASES = 20_000, 2_000_000  # that are simulated
 
 
-def least_breach_rate(model: Model, log: "Log", window: float) -> float:
+def least_breach_rate(model: Model, log: Log, window: float) -> float:
     """The share of windows under the floor if all but the shares' sessions get the offer with most slack."""
     campaign, latest, rng = model.campaign, log[-SAMPLE:], np.random.default_rng(0)
     terms = latest.candidates(campaign)
@@ -42,7 +42,7 @@ def least_breach_rate(model: Model, log: "Log", window: float) -> float:
     return float((totals < 0).mean())
 
 
-def check_window_risk(model: Model, log: "Log") -> None:
+def check_window_risk(model: Model, log: Log) -> None:
     """Refuse a campaign whose shares alone would breach more windows than it allows.
 
     A window shorter than the default shows that within minutes of serving, and is left to risk control.

@@ -30,7 +30,7 @@ LEAST_DISPERSION = 0.05  # else equal quantities would make the layer certain of
 QUANTITY_IMPORTANCE = 0.5  # of a feature for quantities, against one for purchases
 
 
-def fit(campaign: Campaign, log: "Log") -> Model:
+def fit(campaign: Campaign, log: Log) -> Model:
     """Fit the trees, calibrate them out of fold, and run the online layer over the history.
 
     It assumes that the features hold whatever made the old policy choose its offer. An empty log gives a
@@ -47,7 +47,7 @@ def fit(campaign: Campaign, log: "Log") -> Model:
     inputs = np.column_stack([rows, depth.astype(np.float32), index.astype(np.float32)])
     categorical = [*encoder.categorical, rows.shape[1] + 1]
     # Buyers and others are dealt out separately, so that every fold has its share of each.
-    count = fold_count(bought.sum())
+    count = fold_count(int(bought.sum()))
     fold = np.where(bought, bought.cumsum(), (~bought).cumsum()) % count
 
     importance = np.zeros(inputs.shape[1])
@@ -132,7 +132,7 @@ def _quantity_spread(ratios: np.ndarray, campaign: Campaign) -> tuple[np.ndarray
     return np.array([band.mean() for band in bands]), max(float(values.var()), LEAST_DISPERSION)
 
 
-def _commonest_segment(campaign: Campaign, log: "Log") -> dict[str, Any]:
+def _commonest_segment(campaign: Campaign, log: Log) -> dict[str, Any]:
     per, segment = campaign.constraints.per, log.segment
     if not per or segment is None or not len(codes := segment.codes[segment.codes >= 0]):
         return {}

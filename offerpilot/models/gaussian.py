@@ -22,10 +22,10 @@ class Gaussian(NamedTuple):
     travel_variance: np.ndarray  # of that travel, were nothing changing
 
     @classmethod
-    def prior(cls, mean: np.ndarray, sd: np.ndarray, drift: np.ndarray, odds: np.ndarray) -> "Gaussian":
+    def prior(cls, mean: np.ndarray, sd: np.ndarray, drift: np.ndarray, odds: np.ndarray) -> Gaussian:
         return cls(mean, np.diag(sd**2), drift, sd**2, odds, np.zeros(len(mean)), np.zeros(len(mean)))
 
-    def aged(self, sessions: int) -> "Gaussian":
+    def aged(self, sessions: int) -> Gaussian:
         """Let the weights drift, and faster where one has moved further than chance explains."""
         surprise = np.maximum(self.travel**2 / (self.travel_variance + 1e-30) - SURPRISE, 0)
         variance = self.covariance.diagonal()
@@ -34,7 +34,7 @@ class Gaussian(NamedTuple):
         keep = math.exp(-sessions / TRAVEL_MEMORY)
         return self._with(self.mean, covariance, self.travel * keep, self.travel_variance * keep**2)
 
-    def pruned(self) -> "Gaussian":
+    def pruned(self) -> Gaussian:
         """Shrink each weight that may be nil by the chance that it is, so noise does not steer offers.
 
         The odds come from the Savage-Dickey ratio: the posterior's density at zero over the prior's.
@@ -44,7 +44,7 @@ class Gaussian(NamedTuple):
         precision = self.odds * ratio / variance
         return self.updated(-precision * self.mean, np.diag(precision))
 
-    def updated(self, gradient: np.ndarray, curvature: np.ndarray) -> "Gaussian":
+    def updated(self, gradient: np.ndarray, curvature: np.ndarray) -> Gaussian:
         """One Newton step on a log likelihood with gradient g and negated Hessian H.
 
         S' = (I + S H)^-1 S and m' = m + S' g.
@@ -57,7 +57,7 @@ class Gaussian(NamedTuple):
 
     def _with(
         self, mean: np.ndarray, covariance: np.ndarray, travel: np.ndarray, variance: np.ndarray
-    ) -> "Gaussian":
+    ) -> Gaussian:
         return Gaussian(mean, covariance, self.drift, self.ceiling, self.odds, travel, variance)
 
     def draws(self, rng: np.random.Generator, count: int, width: float) -> np.ndarray:

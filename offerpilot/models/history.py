@@ -28,7 +28,7 @@ class History:
     accepted: np.ndarray  # units, supplied or not
 
     @classmethod
-    def of(cls, campaign: Campaign, encoder: Encoder, log: "Log") -> "History":
+    def of(cls, campaign: Campaign, encoder: Encoder, log: Log) -> History:
         offers = len(campaign.offers)
         if (log.offer == offers).any():
             log = log[log.offer < offers]
@@ -53,7 +53,7 @@ class History:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "History":
+    def __getitem__(self, rows: slice | np.ndarray) -> History:
         return History(self.rows[rows], self.candidates.rows(rows), self.shown[rows], self.accepted[rows])
 
     def design(self, model: Model) -> np.ndarray:
@@ -65,7 +65,7 @@ class History:
         return self.candidates.price[:, -1] / (reference or self.candidates.list_price)
 
 
-def price_scale(campaign: Campaign, history: History, log: "Log", one_list_price: bool) -> PriceScale:
+def price_scale(campaign: Campaign, history: History, log: Log, one_list_price: bool) -> PriceScale:
     """The span of the history's prices, or of the campaign's where the history tried only one."""
     default = campaign.price_list.default
     reference = default.list_price[0] if one_list_price else 0.0

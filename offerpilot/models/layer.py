@@ -97,7 +97,7 @@ class Posterior:
     @classmethod
     def prior(
         cls, centre: np.ndarray, dispersion: float, covariates: int, offers: int, spread: float, cold: bool
-    ) -> "Posterior":
+    ) -> Posterior:
         """`centre` is the two levels, and `spread` half the range of prices over their middle."""
         sizes = (1, 2, covariates, covariates, 1, 2, covariates, 2, offers)
         return cls(
@@ -107,7 +107,7 @@ class Posterior:
             float(logistic(centre[0]) * np.exp(centre[1])),
         )
 
-    def pruned(self) -> "Posterior":
+    def pruned(self) -> Posterior:
         """The posterior to act on. Learning goes on from the full one, so a pruned term can come back."""
         return replace(self, purchase=self.purchase.pruned(), quantity=self.quantity.pruned())
 
@@ -118,7 +118,7 @@ class Posterior:
         """Expected quantity given a purchase, before any cap."""
         return np.exp((rows @ self.quantity.mean).clip(-LOG_LIMIT, LOG_LIMIT))
 
-    def learn(self, rows: np.ndarray, quantity: np.ndarray, *, late: bool = False) -> "Posterior":
+    def learn(self, rows: np.ndarray, quantity: np.ndarray, *, late: bool = False) -> Posterior:
         """The posterior after these sessions, given the design row of the offer that each was shown.
 
         Sessions must come in the order they were decided: buyers answer sooner than the silent expire,
@@ -130,7 +130,7 @@ class Posterior:
             posterior = posterior._step(rows[part].astype(float), quantity[part], late)
         return posterior
 
-    def _step(self, rows: np.ndarray, quantity: np.ndarray, late: bool) -> "Posterior":
+    def _step(self, rows: np.ndarray, quantity: np.ndarray, late: bool) -> Posterior:
         count = 0 if late else len(rows)
         bought = quantity > 0
         # A logistic model's curvature ignores the outcome, so turning a decline into a purchase adds 1

@@ -41,14 +41,14 @@ def _rough(value: float) -> str:
     return number(float(f"{value:.2g}"))
 
 
-def traffic_rate(log: "Log") -> float | None:
+def traffic_rate(log: Log) -> float | None:
     """Sessions a second, where the log has dates."""
     if log.time is None or not len(log) or not DATED_FROM < log.time[0] < log.time[-1]:
         return None
     return (len(log) - 1) / float(log.time[-1] - log.time[0])
 
 
-def warm_up(model: Model, log: "Log") -> WarmUp | None:
+def warm_up(model: Model, log: Log) -> WarmUp | None:
     """None where there is none, or the log has no dates.
 
     Meanwhile each session is taken to get the offer at or above the floor that earns most revenue and slack.

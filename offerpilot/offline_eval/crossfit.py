@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     raw: np.ndarray  # for the trees
     offset: np.ndarray | None = None  # added to the scores, to rule classes out
 
-    def take(self, rows: np.ndarray) -> "Inputs":
+    def take(self, rows: np.ndarray) -> Inputs:
         return Inputs._make(None if part is None else part[rows] for part in self)  # type: ignore[misc]
 
 
@@ -47,7 +47,7 @@ class CrossFit:
         classes: int,
         categorical: list[int],
         last_priors: Sequence[float] = (),
-    ) -> "CrossFit":
+    ) -> CrossFit:
         """`last_priors` fixes the prior sd of the last smooth terms; the others share one that is tuned."""
 
         @cache

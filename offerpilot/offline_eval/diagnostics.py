@@ -33,7 +33,7 @@ class Stretch:
     conversion_se: float
 
     @classmethod
-    def of(cls, log: Log) -> "Stretch":
+    def of(cls, log: Log) -> Stretch:
         rows = slice(None) if log.stock_left is None else log.stock_left != 0
         revenue, cluster = log.revenue[rows], None
         if log.stock is not None and count_stocks(log) >= MIN_STOCKS:
@@ -42,7 +42,7 @@ class Stretch:
         spent, bought = (Sums.mean(x, cluster) for x in (revenue, (revenue > 0).astype(float)))
         return cls(len(revenue), spent.value, spent.se, bought.value, bought.se)
 
-    def differs(self, other: "Stretch") -> bool:
+    def differs(self, other: Stretch) -> bool:
         """By normal tests, each made only where there are purchases enough for it."""
         pair = (self, other)
         purchases = [stretch.conversion * stretch.sessions for stretch in pair]

@@ -17,7 +17,7 @@ from offerpilot.models.model import Model
 from offerpilot.offline_eval.intervals import large_purchase
 from offerpilot.offline_eval.nuisance import NuisanceModels
 from offerpilot.offline_eval.sessions import Sessions, parts
-from offerpilot.offline_eval.threads import Answer, fit_side_by_side
+from offerpilot.offline_eval.threads import fit_side_by_side
 from offerpilot.progress import progress
 from offerpilot.tables import Source
 
@@ -46,7 +46,7 @@ class Holdout:
     source: str = ""  # the log's name, for the report
 
     @classmethod
-    def open(cls, campaign: Campaign, source: Source | Log, share: float, rows: bool = False) -> "Holdout":
+    def open(cls, campaign: Campaign, source: Source | Log, share: float, rows: bool = False) -> Holdout:
         """Evaluate the latest `share` of the log. `rows` keeps each session's row number in the source."""
         log = read_log(campaign, source, members=True, rows=rows, randomised=True)
         count = round(share * len(log))
@@ -75,7 +75,7 @@ class Holdout:
     def model(self) -> Model:
         return fit(self.campaign, self.history)
 
-    def fit_beside(self, job: Callable[[], Answer]) -> Answer:
+    def fit_beside[Answer](self, job: Callable[[], Answer]) -> Answer:
         """Fit the evaluator's models while `job` runs, which may fit the bandit's."""
         jobs: list[Callable[[], Any]] = [job, lambda: self.nuisance]
         with progress("Fitting models"):

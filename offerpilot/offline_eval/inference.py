@@ -69,7 +69,7 @@ class Inference:
         estimate = self.sums["difference"].estimate(self.scale.purchase)
         return estimate.widened(self.bias_bound).within(*self.scale.differences)
 
-    def paired(self, name: str, other: "Inference", alpha: float = ALPHA) -> Estimate:
+    def paired(self, name: str, other: Inference, alpha: float = ALPHA) -> Estimate:
         """The difference between two policies that `name` holds. Errors that both share cancel."""
         bias = self._unsupported_value + other._unsupported_value + abs(self._selection - other._selection)
         bias += abs(self._bid_error - other._bid_error)

@@ -31,10 +31,10 @@ class Estimate:
     low: float
     high: float
 
-    def widened(self, margin: float) -> "Estimate":
+    def widened(self, margin: float) -> Estimate:
         return Estimate(self.value, self.low - margin, self.high + margin)
 
-    def within(self, least: float, most: float) -> "Estimate":
+    def within(self, least: float, most: float) -> Estimate:
         return Estimate(*(min(max(x, least), most) for x in astuple(self)))
 
     @property
@@ -77,21 +77,21 @@ class Sums:
     shift: float = 0.0  # a steadier estimate's sum less `y`; it moves the value and not the interval
 
     @classmethod
-    def mean(cls, y: np.ndarray, cluster: np.ndarray | None = None, d: np.ndarray | None = None) -> "Sums":
+    def mean(cls, y: np.ndarray, cluster: np.ndarray | None = None, d: np.ndarray | None = None) -> Sums:
         """A cluster counts as one observation."""
         d = np.ones(len(y)) if d is None else d
         if cluster is not None:
             y, d = np.bincount(cluster, y), np.bincount(cluster, d)
         return cls(*map(float, (y.sum(), d.sum(), y @ y, y @ d, d @ d, len(y))))
 
-    def skewed(self, leverage: np.ndarray, expected: np.ndarray) -> "Sums":
+    def skewed(self, leverage: np.ndarray, expected: np.ndarray) -> Sums:
         """Allow for unseen purchases. `leverage` is what one more unit of revenue would add to `y`."""
         squares = leverage * leverage * expected
         up = float(squares @ np.maximum(leverage, 0))
         down = max(up - float(squares @ leverage), 0)
         return replace(self, squares=float(squares.sum()), cubes_up=up, cubes_down=down)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property

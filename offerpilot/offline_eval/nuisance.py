@@ -52,8 +52,8 @@ class Featurizer:
     encoder: Encoder
     covariates: np.ndarray
     depths: np.ndarray  # each offer's discount, from -1 for the dearest to 1 for the cheapest
-    terms: "Scaler"
-    state: "Scaler"
+    terms: Scaler
+    state: Scaler
     sessions: int
 
     def context(self, sessions: Sessions) -> Inputs:
@@ -96,7 +96,7 @@ class Scaler(NamedTuple):
     sd: np.ndarray
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> "Scaler":
+    def fit(cls, values: np.ndarray) -> Scaler:
         columns = np.flatnonzero(np.ptp(values, axis=1))
         return cls(columns, values[columns].mean(1), values[columns].std(1))
 
@@ -133,7 +133,7 @@ class NuisanceModels:
     contradicted: bool = False  # the log states propensities, and its own offers refute them
 
     @classmethod
-    def fit(cls, campaign: Campaign, log: Log) -> "NuisanceModels":
+    def fit(cls, campaign: Campaign, log: Log) -> NuisanceModels:
         offers = len(campaign.offers)
         count = min(len(log), max(FIT_CELLS // offers, MIN_FIT_ROWS))
         fitted = sample(

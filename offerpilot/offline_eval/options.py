@@ -12,7 +12,7 @@ def as_number(name: str, given: Any) -> float:
         if isinstance(given, str) and given.strip().endswith("%"):
             return float(given.strip()[:-1]) / 100
         return float(given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} is {given!r}; it must be a number") from None
 
 

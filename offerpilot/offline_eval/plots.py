@@ -20,7 +20,7 @@ MAX_ROWS = 40
 PERCENT = "{x:.0%}"
 
 
-def _named_rows(names: Sequence[str], inches: float = 0.3) -> tuple["Figure", "Axes", np.ndarray]:
+def _named_rows(names: Sequence[str], inches: float = 0.3) -> tuple[Figure, Axes, np.ndarray]:
     figure, axes = new_figure(0.8 + inches * len(names))
     rows = np.arange(len(names))
     axes.set_yticks(rows, short_names(names))
@@ -28,7 +28,7 @@ def _named_rows(names: Sequence[str], inches: float = 0.3) -> tuple["Figure", "A
     return figure, axes, rows
 
 
-def intervals(values: Sequence[tuple[str, Estimate]], reference: float, label: str, unit: str) -> "Figure":
+def intervals(values: Sequence[tuple[str, Estimate]], reference: float, label: str, unit: str) -> Figure:
     names, estimates = zip(*values[:MAX_ROWS], strict=True)
     figure, axes, rows = _named_rows(names)
     axes.plot([e.value for e in estimates], rows, "o", color=BLUE, label="estimate")
@@ -39,7 +39,7 @@ def intervals(values: Sequence[tuple[str, Estimate]], reference: float, label: s
     return figure
 
 
-def mix(mixes: Mapping[str, Mapping[str, float]]) -> "Figure":
+def mix(mixes: Mapping[str, Mapping[str, float]]) -> Figure:
     largest = sorted(mixes["log"], key=lambda name: -mixes["log"][name] - mixes["policy"][name])[:MAX_ROWS]
     names = [name for name in mixes["log"] if name in largest]
     figure, axes, rows = _named_rows(names, 0.4)
@@ -50,7 +50,7 @@ def mix(mixes: Mapping[str, Mapping[str, float]]) -> "Figure":
     return figure
 
 
-def ppp(curves: Mapping[str, tuple[np.ndarray, np.ndarray]], floor: float | None, share: bool) -> "Figure":
+def ppp(curves: Mapping[str, tuple[np.ndarray, np.ndarray]], floor: float | None, share: bool) -> Figure:
     figure, axes = new_figure()
     for (label, curve), colour in zip(curves.items(), (GREY, BLUE, ORANGE), strict=False):
         axes.plot(*curve, label=label, color=colour, linewidth=1.2)
@@ -64,7 +64,7 @@ def ppp(curves: Mapping[str, tuple[np.ndarray, np.ndarray]], floor: float | None
     return figure
 
 
-def calibration(sample: Sample) -> "Figure":
+def calibration(sample: Sample) -> Figure:
     figure, axes = new_figure()
     conversion, bought = sample.conversion[sample.shown], sample.bought[sample.shown]
     groups = [rows for rows in np.array_split(np.argsort(conversion), CALIBRATION_BINS) if len(rows)]
@@ -77,7 +77,7 @@ def calibration(sample: Sample) -> "Figure":
     return figure
 
 
-def overlap(sample: Sample) -> "Figure":
+def overlap(sample: Sample) -> Figure:
     figure, axes = new_figure()
     band, places = np.searchsorted(WEIGHT_EDGES, sample.weight), np.arange(len(WEIGHT_EDGES) + 1)
     for shift, weights, colour, label in (
@@ -92,7 +92,7 @@ def overlap(sample: Sample) -> "Figure":
     return figure
 
 
-def breaches(names: Sequence[str], shares: Sequence[float], limits: Sequence[float]) -> "Figure":
+def breaches(names: Sequence[str], shares: Sequence[float], limits: Sequence[float]) -> Figure:
     figure, axes, rows = _named_rows(names[:MAX_ROWS])
     real, limit = (100 * np.array(values[:MAX_ROWS]) for values in (shares, limits))
     for chosen, colour, label in (

@@ -1,7 +1,7 @@
 """From the ways to name a policy to its probabilities for each evaluated session."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from offerpilot.campaign import Campaign
 from offerpilot.errors import InputError, suggestion
 from offerpilot.offline_eval.holdout import Holdout
 
-PolicySource: TypeAlias = str | Mapping[str, ArrayLike] | ArrayLike
+type PolicySource = str | Mapping[str, ArrayLike] | ArrayLike
 NAMED = ("bandit", "logged", "uniform")
 ALWAYS, MODEL, NO_OFFER = "always:", "model:", "no_offer"
 TOLERANCE = 1e-4  # on a row's total, enough for probabilities that were written with six decimals

@@ -18,7 +18,7 @@ class Violations:
     share: int  # windows in which some offer was short of min_share
 
     @classmethod
-    def of(cls, campaign: Campaign, run: Run) -> "Violations":
+    def of(cls, campaign: Campaign, run: Run) -> Violations:
         found = audit(campaign, run)
         names = "windows", "expected_breaches", "breaches", "under_floor", "short_windows"
         return cls(*(int(found[name]) for name in names))

@@ -35,7 +35,7 @@ class Worksheet(NamedTuple):
     columns: np.ndarray  # each input's place in the context, or from the end among TERMS
 
     @classmethod
-    def of(cls, model: Model, size: int) -> "Worksheet":
+    def of(cls, model: Model, size: int) -> Worksheet:
         offers, encoder = len(model.campaign.offers), model.encoder
         columns = [*range(len(encoder.features.names)), *(~TERMS.index(name) for name in encoder.terms)]
         return cls(

@@ -26,7 +26,7 @@ class Outlook(NamedTuple):
         rng: np.random.Generator,
         delays: np.ndarray = UNKNOWN_DELAYS,
         shift: float = 0,
-    ) -> "Outlook":
+    ) -> Outlook:
         """`shift` moves the log odds of every purchase, for a change that the posterior has yet to learn."""
         pruned = posterior.pruned()
         draws = pruned.purchase.draws(rng, DRAWS, WIDTH)
@@ -38,7 +38,7 @@ class Outlook(NamedTuple):
         return msgpack.packb([self.draws.tobytes(), self.sizes.tobytes(), self.delays.tolist(), self.demand])
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Outlook":
+    def unpack(cls, packed: bytes) -> Outlook:
         draws, sizes, delays, demand = msgpack.unpackb(packed)
         weights = np.frombuffer(draws, np.float32).reshape(-1, DRAWS), np.frombuffer(sizes, np.float32)
         return cls(*weights, np.array(delays), demand)

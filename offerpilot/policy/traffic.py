@@ -22,7 +22,7 @@ class Traffic:
     member: np.ndarray  # a code from 0, or NO_MEMBER
 
     @classmethod
-    def delayed(cls, sessions: int, delay: int, time: np.ndarray | None = None) -> "Traffic":
+    def delayed(cls, sessions: int, delay: int, time: np.ndarray | None = None) -> Traffic:
         """Every outcome is reported once `delay` more sessions have been decided."""
         time = np.arange(sessions) / NOMINAL_RATE if time is None else time
         heard = time[np.minimum(np.arange(sessions) + delay, sessions - 1)]

@@ -43,7 +43,7 @@ class Section:
     heading: str
     text: str = ""
     table: Sequence[Sequence[object]] | None = None
-    figure: "Callable[[], Figure] | None" = None
+    figure: Callable[[], Figure] | None = None
     keys: int = 1
     highlight: Collection[int] = ()
     printed: bool = True

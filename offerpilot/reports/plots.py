@@ -16,7 +16,7 @@ BLUE, ORANGE, GREEN, RED, *_, GREY = COLOURS
 WIDE_INCHES = 8.6
 
 
-def new_figure(height: float = 3.2) -> tuple["Figure", "Axes"]:
+def new_figure(height: float = 3.2) -> tuple[Figure, Axes]:
     """One pair of axes, `height` inches high before the legend."""
     from matplotlib.figure import Figure  # Slow to import, and only a report needs it.
 

@@ -33,7 +33,7 @@ class Result:
         """The main table, with numbers as numbers. By default, one row of the single values."""
         return [{key: value for key, value in self.to_dict().items() if not isinstance(value, dict | list)}]
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """The main table as a pandas frame."""
         try:
             import pandas as pd

@@ -40,7 +40,7 @@ class Gain(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, differences: np.ndarray) -> "Gain":
+    def of(cls, differences: np.ndarray) -> Gain:
         """Assumes that runs of a fortieth of the sessions are about independent."""
         means = np.array([block.mean() for block in np.array_split(differences, BLOCKS)])
         return cls(float(differences.mean()), float(means.std(ddof=1) / BLOCKS**0.5))

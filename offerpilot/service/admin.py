@@ -146,7 +146,7 @@ def rollback(
     return Deployment(after, _changes(before, after))
 
 
-def join(url: str, model: "Model", *, alone: bool, start_at: str | float = "full") -> Deployment:
+def join(url: str, model: Model, *, alone: bool, start_at: str | float = "full") -> Deployment:
     """Start the campaign in Redis, or check that this replica agrees with the one there.
 
     The published model and the rollout stay, so that restarting a replica undoes nothing. Only a
@@ -187,7 +187,7 @@ def join(url: str, model: "Model", *, alone: bool, start_at: str | float = "full
 def _publish(
     client: Any,
     keys: Keys,
-    model: "Model",
+    model: Model,
     *,
     new_features: bool = False,
     dry_run: bool = False,
@@ -234,7 +234,7 @@ def _changes(before: Settings, after: Settings) -> list[Change]:
     ]
 
 
-def _warnings(client: Any, keys: Keys, stored: Settings, model: "Model") -> list[str]:
+def _warnings(client: Any, keys: Keys, stored: Settings, model: Model) -> list[str]:
     from offerpilot.models.bundle import parse_model
 
     warnings = price_jumps(stored, model.campaign)
@@ -309,7 +309,7 @@ def _check_server(client: Any, keys: Keys) -> None:
 
 
 def _revise(
-    client: Any, keys: Keys, change: Callable[[Settings], Settings], model: "Model | None" = None
+    client: Any, keys: Keys, change: Callable[[Settings], Settings], model: Model | None = None
 ) -> tuple[Settings, Settings]:
     """Apply `change` to the stored settings, again if someone else changed them. Returns before and after.
 
@@ -328,6 +328,6 @@ def _revise(
             return stored, settings
 
 
-def _install(client: Redis, keys: Keys, settings: Settings, replacing: str, model: "Model | None") -> bool:
+def _install(client: Redis, keys: Keys, settings: Settings, replacing: str, model: Model | None) -> bool:
     arguments = settings.installation(replacing, model)
     return bool(client.eval(script("install")[0], len(keys), *keys, *arguments))

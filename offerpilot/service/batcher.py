@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Sized
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
 from offerpilot.ledger import layout
 from offerpilot.ledger.events import Arm
@@ -28,7 +29,6 @@ CATCH_UP_SECONDS = 2.0  # after an outage, for the other workers to book their f
 UNSTORED = "this was not confirmed, because Redis is out of reach; send it again"
 
 log = logging.getLogger("offerpilot")
-Waiting = TypeVar("Waiting", OfferRequest, PostingRequest)
 
 
 class Batcher:
@@ -82,7 +82,7 @@ class Batcher:
             if not self.redis_up or self._loop.time() - self._turned >= IDLE_SECONDS:
                 self._turns.ask()
 
-    def _admit(self, queue: deque[Waiting]) -> float:
+    def _admit(self, queue: Sized) -> float:
         if len(queue) >= MAX_WAITING:
             raise Refusal(503, "too many requests are waiting; send this one again")
         return self._loop.time() + self.serving.settings.campaign.serving.deadline_seconds
@@ -255,5 +255,5 @@ class Batcher:
         answer(request, reply_of(request.session, offer.transfer.answer))
 
 
-def _take(queue: deque[Waiting]) -> list[Waiting]:
+def _take[Waiting](queue: deque[Waiting]) -> list[Waiting]:
     return [queue.popleft() for _ in range(min(len(queue), BATCH))]

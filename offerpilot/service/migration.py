@@ -74,7 +74,7 @@ def migrate(client: Any, keys: Keys, settings: Settings) -> None:
         stored = Settings.parse(client.hget(keys.state, "settings"))
         try:
             all(_run(client, keys, commands) for commands in _Migration(client, keys, stored).steps())
-        except (KeyError, TypeError):  # the old keys went while they were being read
+        except KeyError, TypeError:  # the old keys went while they were being read
             if not client.hexists(keys.state, "rules"):
                 raise
 

@@ -19,7 +19,7 @@ def published_campaign(client: Any, keys: Keys) -> Campaign | None:
     return parse_campaign(orjson.loads(stored)["campaign"]) if stored else None
 
 
-def published_model(url: str, campaign_name: str) -> "Model":
+def published_model(url: str, campaign_name: str) -> Model:
     """The model in service, as it was published: without what it has learned since."""
     from offerpilot.models.bundle import parse_model  # slow to import
 

@@ -79,19 +79,17 @@ class Settings(BaseModel):
     @cached_property
     def offers(self) -> dict[str, Terms]:
         """The terms of every offer that an outcome may name."""
-        campaign = self.campaign
-        return self.retired | dict(
-            zip(campaign.offer_ids, map(Terms, campaign.discounts, campaign.prices), strict=True)
-        )
+        terms = map(Terms, self.campaign.discounts, self.campaign.prices, strict=True)
+        return self.retired | dict(zip(self.campaign.offer_ids, terms, strict=True))
 
-    def revised(self, **changes: Any) -> "Settings":
+    def revised(self, **changes: Any) -> Settings:
         return Settings.model_validate(dict(self) | changes | {"revision": secrets.token_hex(8)})
 
-    def serving(self, campaign: Campaign, models: tuple[str, ...]) -> "Settings":
+    def serving(self, campaign: Campaign, models: tuple[str, ...]) -> Settings:
         retired = {key: terms for key, terms in self.offers.items() if key not in campaign.offer_ids}
         return self.revised(campaign=campaign, models=models[-MODELS_KEPT:], retired=retired)
 
-    def installation(self, replacing: str, model: "Model | None") -> tuple[Any, ...]:
+    def installation(self, replacing: str, model: Model | None) -> tuple[Any, ...]:
         """The arguments of install.lua. `model` may be left out if Redis has it."""
         documents = [b"", b""]
         if model:

@@ -116,7 +116,7 @@ class Simulation(Result):
             detail += f" Figures are means of {len(seeds)} seeds, with the lowest and highest in brackets."
         return Page(title, self._answer(), detail, about, self._checks(), [oracle], sections)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """Revenue against `window_risk`, with the share of windows really breached under each setting."""
         from offerpilot.reports.plots import BLUE, GREY, new_figure
 

@@ -49,7 +49,7 @@ class Trial:
     @classmethod
     def of(
         cls, world: World, seed: int, sessions: int, *, rate: float | None = None, delay: int = 0
-    ) -> "Trial":
+    ) -> Trial:
         """At `rate` sessions a second, or else with every outcome `delay` sessions late."""
         if rate:
             return cls(world, seed, *check_ins(world, seed, sessions, rate))
@@ -132,7 +132,7 @@ class Trial:
             lowest_slack=found["lowest_slack"],
             breached=found["breaches"] / windows,
             expected_breached=found["expected_breaches"] / max(found["campaign_windows"], 1),
-            shares=(shown / max(shown.sum(), 1)).tolist(),
+            shares=(shown / max(int(shown.sum()), 1)).tolist(),
             warm_up=int(found["warm_up"]),
             budget_spent=found.get("budget_spent"),
             load_factor=float(run.kept.sum() / stocks.seats.sum())

@@ -41,7 +41,7 @@ def to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         # For plain floats NaN already means missing, and looking for it would cost a pass.
         return pa.array(values, from_pandas=str(getattr(values, "dtype", "")) != "float64")
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         text = (None if value is None else str(value) for value in values)
         return pa.array([None if cell in ("nan", "<NA>", "NaT") else cell for cell in text], pa.string())
 

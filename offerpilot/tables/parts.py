@@ -38,7 +38,7 @@ class Part(ABC):
     def batches(self, file: Path, names: list[str], rows: int, shared: dict[str, Any]) -> Iterator[pa.Table]:
         """Some columns from a local copy of the file. `shared` lasts for one pass over all the parts."""
 
-    def downloads(self) -> Sequence["Part"]:
+    def downloads(self) -> Sequence[Part]:
         """The pieces in which to fetch it from a lake."""
         return [self]
 

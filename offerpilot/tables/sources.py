@@ -7,7 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 from offerpilot import archive, lake
@@ -36,7 +36,7 @@ class Frame(Protocol):
     def columns(self) -> Any: ...
 
 
-Source: TypeAlias = str | PathLike[str] | Frame | Mapping[str, Any]
+type Source = str | PathLike[str] | Frame | Mapping[str, Any]
 
 
 def open_table(source: Source) -> Table:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
-import httpx
+import httpx2
 import pytest
 import yaml
 
@@ -40,7 +40,7 @@ def prometheus_command(folder, port, targets):
 
 
 def check_in(url, sessions):
-    with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as client:
+    with httpx2.Client(base_url=url, headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as client:
         for i in sessions:
             context = {
                 "balance": 50 * i,
@@ -76,10 +76,10 @@ def test_every_panel_and_alert_finds_its_series(tmp_path):
         check_in(url, range(600))
         options = ["--redis", redis, "--archive", "archive", "--port", sidecar_port, "--every", 1]
         start(sys.executable, "-m", "offerpilot", "sidecar", model, *options)
-        api = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1", trust_env=False))
+        api = stack.enter_context(httpx2.Client(base_url=f"http://127.0.0.1:{port}/api/v1", trust_env=False))
 
         def query(expression):
-            with suppress(httpx.ConnectError):
+            with suppress(httpx2.ConnectError):
                 expression = expression.replace("$campaign", "points").replace("$__rate_interval", "5m")
                 reply = api.get("/query", params={"query": expression})
                 assert reply.status_code != 400, reply.text

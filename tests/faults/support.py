@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis, RedisError
@@ -40,7 +40,7 @@ def eventually(check, seconds=60):
     """The first true result of `check`."""
     deadline, pause = time.monotonic() + seconds, 0.01
     while True:
-        with suppress(RedisError, httpx.TransportError):
+        with suppress(RedisError, httpx2.TransportError):
             if result := check():
                 return result
         assert time.monotonic() < deadline, "it never happened"
@@ -129,7 +129,7 @@ class Server:
             announcement = self.process.stdout.readline()
             assert announcement, self.log()
             self.url = announcement.split()[2]
-            self.http = httpx.Client(base_url=self.url, timeout=30, verify=False)
+            self.http = httpx2.Client(base_url=self.url, timeout=30, verify=False)
         return self
 
     __enter__ = ready

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from tests.faults.support import Server, attempt, command, eventually, free_port, train
@@ -49,7 +49,7 @@ def test_more_silent_connections_than_there_are_files_lock_nobody_out(lone):
         for _ in range(1_050):
             stack.enter_context(socket.create_connection(("127.0.0.1", lone.http.base_url.port)))
         for _ in range(5):
-            assert httpx.get(f"{lone.url}/status", timeout=3, verify=False).json()["campaign"] == "points"
+            assert httpx2.get(f"{lone.url}/status", timeout=3, verify=False).json()["campaign"] == "points"
 
 
 def test_a_cleaner_that_removes_its_temporary_folders_disables_nothing(lone):

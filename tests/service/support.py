@@ -13,7 +13,7 @@ from fractions import Fraction
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -45,7 +45,7 @@ def at_once(call, count):
 
 class Replica:
     def __init__(self, client, folder, redis_url=None):
-        self.http = httpx.Client(base_url=client, timeout=60) if isinstance(client, str) else client
+        self.http = httpx2.Client(base_url=client, timeout=60) if isinstance(client, str) else client
         self.folder, self.redis_url = folder, redis_url
         self.name = offerpilot.load_model(folder).campaign.name
         self.keys = Keys.of(self.name)
@@ -169,7 +169,7 @@ class Crowd(Callers):
                 connection.request("POST", path, json.dumps(body).encode())
                 reply = connection.getresponse()
                 answer = json.load(reply)
-            except (OSError, HTTPException):
+            except OSError, HTTPException:
                 connection.close()
             else:
                 if reply.status == 200:

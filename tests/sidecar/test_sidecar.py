@@ -6,7 +6,7 @@ import sys
 import time
 from itertools import count
 
-import httpx
+import httpx2
 import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -160,7 +160,7 @@ def test_evaluations_reach_prometheus_and_sessions_reach_other_tools(stream, sid
     sidecar("--port", str(port), "--policy", "always:high")
     wait_for((tmp_path / "archive/_evaluation.json").exists)
     families = text_string_to_metric_families(
-        httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+        httpx2.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     )
     samples = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
     assert samples["offerpilot_sidecar_archived_events_total", "shop"] == 2000

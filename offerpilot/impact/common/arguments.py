@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec, TypeAlias, get_args
+from typing import Any, get_args
 
 from offerpilot.errors import InputError
 from offerpilot.files import keep_inputs
@@ -11,14 +11,13 @@ from offerpilot.impact.common.result import Result
 from offerpilot.impact.common.threads import one_blas_thread
 from offerpilot.reports.result import check_report_name
 
-Arguments = ParamSpec("Arguments")
-Names: TypeAlias = str | Sequence[str]
+type Names = str | Sequence[str]
 
 INPUTS = ("source", "result", "spending")
 PLACES = {*INPUTS, "out", "scheduler"}  # Never echoed: a URL may hold a secret.
 
 
-def analysis(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def analysis[**Arguments](method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Accept each option as its flag is written, `report` included, and list the options in the result."""
     kinds = {name: get_args(kind) or (kind,) for name, kind in method.__annotations__.items()}
     defaults = method.__kwdefaults__ or {}
@@ -65,7 +64,7 @@ def as_number(name: str, value: Any, kind: type) -> Any:
     try:
         if kind is float or float(value) == int(float(value)):
             return kind(float(value))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise InputError(f"{name} must be a {'whole ' * (kind is int)}number, not {value!r}")
 
@@ -73,7 +72,7 @@ def as_number(name: str, value: Any, kind: type) -> Any:
 def _parsed(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
     if value is None and name == "control":  # As `--control None` reads in Python.
         return "None"
-    if kinds == get_args(Names) and not isinstance(value, str):
+    if kinds == (Names,) and not isinstance(value, str):
         return [str(item) for item in value] if isinstance(value, Iterable) else [str(value)]
     if str in kinds and int not in kinds and name not in PLACES and isinstance(value, list | tuple):
         raise InputError(f"{name} takes one value, not {value!r}")

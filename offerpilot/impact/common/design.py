@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from offerpilot.impact.common.columns import require
 from offerpilot.tables import Labels
 
-Covariates: TypeAlias = Mapping[str, np.ndarray | Labels]
+type Covariates = Mapping[str, np.ndarray | Labels]
 
 MAX_TERMS = 1000
 CHUNK_CELLS = 1 << 17  # Small enough for the cache, and long enough for threads to overlap.
@@ -26,7 +25,7 @@ class Design:
     levels: dict[str, list[str]]
 
     @classmethod
-    def of(cls, covariates: Covariates) -> "Design":
+    def of(cls, covariates: Covariates) -> Design:
         ranges, levels = {}, {}
         for name, column in covariates.items():
             if isinstance(column, Labels):
@@ -36,7 +35,7 @@ class Design:
         return cls(ranges, levels)
 
     @classmethod
-    def merged(cls, parts: Sequence["Design"]) -> "Design":
+    def merged(cls, parts: Sequence[Design]) -> Design:
         """One design that covers every partition."""
         alike = all(part.levels.keys() == parts[0].levels.keys() for part in parts)
         require(alike, "a covariate holds words in some partitions only; name it with --categorical")

@@ -46,7 +46,7 @@ class Noise:
     units: float
 
     @classmethod
-    def of(cls, scores: np.ndarray, units: float) -> "Noise":
+    def of(cls, scores: np.ndarray, units: float) -> Noise:
         """From each unit's share of the error."""
         squares = scores * scores
         return cls(float(squares.sum()), float(squares @ scores), float(np.abs(scores).sum()), float(units))

@@ -1,14 +1,13 @@
 """Unpenalised logistic regression from sums, which partitions on different machines can add up."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
 
 import numpy as np
 
 from offerpilot.errors import InputError
 from offerpilot.impact.common.design import invert
 
-Sums: TypeAlias = tuple[float, np.ndarray, np.ndarray]
+type Sums = tuple[float, np.ndarray, np.ndarray]
 MAX_STEPS = 100
 MAX_LOGIT = 300  # Its exponential can still be squared.
 CONVERGED = 1e-7  # Twice the log-likelihood that the next step would gain.

@@ -16,7 +16,7 @@ PERCENT = "{x:.0%}"
 INTERVAL = "estimate and 95% interval"
 
 
-def forest(rows: Rows, names: Sequence[str], kind: str, xlabel: str) -> "Figure":
+def forest(rows: Rows, names: Sequence[str], kind: str, xlabel: str) -> Figure:
     """One named interval under another. `kind` says what the names are."""
     rows, names = rows[:MAX_LINES], short_names(names[:MAX_LINES])
     figure, axes = new_figure(1.1 + 0.35 * len(rows))
@@ -30,7 +30,7 @@ def forest(rows: Rows, names: Sequence[str], kind: str, xlabel: str) -> "Figure"
     return figure
 
 
-def intervals(axes: "Axes", key: str, rows: Rows, label: str = INTERVAL, colour: str = BLUE) -> None:
+def intervals(axes: Axes, key: str, rows: Rows, label: str = INTERVAL, colour: str = BLUE) -> None:
     """Upright intervals, each at its row's whole number under `key`."""
     at = [row[key] for row in rows]
     axes.vlines(at, [row["low"] for row in rows], [row["high"] for row in rows], color=colour)

@@ -26,7 +26,7 @@ class Exhibit:
     heading: str
     rows: Rows = field(default_factory=list)
     columns: Sequence[str] = ()
-    figure: "Callable[[], Figure] | None" = None
+    figure: Callable[[], Figure] | None = None
     text: str = ""
     keys: int = 1
 

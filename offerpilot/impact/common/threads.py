@@ -8,14 +8,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-
-CORES = min(os.cpu_count() or 1, 4)  # More would queue for the interpreter.
+CORES = min(os.process_cpu_count() or 1, 4)  # More would queue for the interpreter.
 THREADED_ROWS = 50_000
 
 
@@ -29,7 +26,9 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return _blas().limit(limits=1)
 
 
-def on_threads(task: Callable[[Item], Answer], items: Sequence[Item], rows: int) -> list[Answer]:
+def on_threads[Item, Answer](
+    task: Callable[[Item], Answer], items: Sequence[Item], rows: int
+) -> list[Answer]:
     """Run long NumPy tasks side by side, if `rows` of work make that worth the threads."""
     if rows < THREADED_ROWS or len(items) == 1:
         return list(map(task, items))

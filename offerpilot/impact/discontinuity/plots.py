@@ -27,7 +27,7 @@ def jump(
     cutoff: float,
     running: str,
     outcome: str,
-) -> "Figure":
+) -> Figure:
     figure, axes = new_figure()
     edges = _edges(sides, bandwidth)
     for side, limit, (sign, colour) in zip(sides, limits, SIDES, strict=True):
@@ -45,7 +45,7 @@ def jump(
     return figure
 
 
-def density(sides: Sequence[Side], bandwidth: float, cutoff: float, running: str) -> "Figure":
+def density(sides: Sequence[Side], bandwidth: float, cutoff: float, running: str) -> Figure:
     figure, axes = new_figure()
     edges = _edges(sides, bandwidth)
     for side, (sign, colour) in zip(sides, SIDES, strict=True):

@@ -35,7 +35,7 @@ class Measures:
     strata: np.ndarray | None = None
     clusters: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> "Measures":
+    def take(self, rows: np.ndarray) -> Measures:
         given = {name: column for name, column in vars(self).items() if column is not None}
         return Measures(**{name: column.take(rows, axis=-1) for name, column in given.items()})
 

@@ -42,7 +42,7 @@ class Metric:
         design: Assignment,
         x: np.ndarray | None,
         cap: float | None,
-    ) -> "Metric":
+    ) -> Metric:
         """`values` holds the outcome's column and any denominator, each with its name."""
         y, *per = (column[design.keep] for _, column in values)
         columns = dict(zip((part for part, _ in values), (y, *per), strict=True))

@@ -20,7 +20,7 @@ class Moments:
         self._sums: dict[tuple[int, ...], float] = defaultdict(float)  # by the factors' places, in order
 
     @classmethod
-    def of(cls, columns: Sequence[np.ndarray], arms: Sequence[np.ndarray], cubes: bool) -> list["Moments"]:
+    def of(cls, columns: Sequence[np.ndarray], arms: Sequence[np.ndarray], cubes: bool) -> list[Moments]:
         """The arms advance together, so that the second finds its rows in the cache."""
         found, chunks = [cls(columns, rows, cubes) for rows in arms], _chunks(*arms)
         for parts in zip(*(np.array_split(rows, chunks) for rows in arms), strict=True):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def power_curve(
     effects: np.ndarray, power: Sequence[float], plan: tuple[float, float], metric: str
-) -> "Figure":
+) -> Figure:
     figure, axes = new_figure()
     axes.plot(effects, power, label="power")
     axes.plot(*plan, "o", color=ORANGE, label="the plan")

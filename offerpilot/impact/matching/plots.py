@@ -18,7 +18,7 @@ BINS = 30
 MARGIN = 1e-3
 
 
-def overlap(treated: Points, controls: Points, pairing: Pairing) -> "Figure":
+def overlap(treated: Points, controls: Points, pairing: Pairing) -> Figure:
     figure, axes = new_figure()
     low, high = min(treated.score[0], controls.score[0]), max(treated.score[-1], controls.score[-1])
     edges = np.linspace(low - MARGIN, high + MARGIN, BINS + 1)
@@ -35,7 +35,7 @@ def overlap(treated: Points, controls: Points, pairing: Pairing) -> "Figure":
     return figure
 
 
-def balance(rows: Rows) -> "Figure":
+def balance(rows: Rows) -> Figure:
     rows = sorted(rows, key=lambda row: abs(row["before"]))[-MAX_LINES:]
     figure, axes = new_figure(1.2 + 0.28 * len(rows))
     axes.axvspan(-BALANCED, BALANCED, color=BLUE, alpha=0.08, linewidth=0, label="balanced")

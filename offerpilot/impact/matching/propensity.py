@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from offerpilot.impact.common.threads import CORES, THREADED_ROWS, on_threads
 from offerpilot.parallel import Workers
 from offerpilot.tables import Labels, Source, open_table, partitions
 
-Answer = TypeVar("Answer")
 MAX_ARM_VALUES = 20  # Ways to spell treated and untreated.
 WARM_UP_ROWS = 50_000
 WARM_UP_RIDGE = 0.01  # A sample may be separable where the whole is not.
@@ -66,7 +65,7 @@ class Part:
     emptied: dict[str, tuple[int, Counter[str]]]
 
     @classmethod
-    def read(cls, spec: Spec, source: Source) -> "Part":
+    def read(cls, spec: Spec, source: Source) -> Part:
         table, numbers = open_table(source), [spec.outcome, *filter(None, [spec.score])]
         require(
             not spec.by
@@ -97,7 +96,7 @@ class Part:
         y = columns.numbers[spec.outcome][keep]
         return cls(arms[keep], y, covariates, score, groups, keep, columns.rows, lost, gone)
 
-    def take(self, rows: np.ndarray | slice) -> "Part":
+    def take(self, rows: np.ndarray | slice) -> Part:
         """Some rows' arms, outcomes and covariates."""
         covariates = {name: column[rows] for name, column in self.covariates.items()}
         return replace(self, arms=self.arms[rows], y=self.y[rows], covariates=covariates)
@@ -167,7 +166,7 @@ class Members:
         else:
             self.logit = self._fit()
 
-    def within(self, inside: np.ndarray) -> "Members":
+    def within(self, inside: np.ndarray) -> Members:
         """The members of one group. A score that was fitted is fitted again, to balance that group."""
         group, masks = copy.copy(self), np.split(inside, self._ends)
         group.treated, group.y, group.logit = self.treated[inside], self.y[inside], self.logit[inside]
@@ -213,7 +212,9 @@ class Members:
         slopes, self.log_likelihood, self.covariance = fit_logistic(sums, start)
         return self.project(slopes)
 
-    def _map(self, task: Callable[..., Answer], description: str, *extras: Sequence[Any]) -> list[Answer]:
+    def _map[Answer](
+        self, task: Callable[..., Answer], description: str, *extras: Sequence[Any]
+    ) -> list[Answer]:
         if self._workers:
             return self._workers.gather(self._workers.submit(task, self._parts, *extras), description)
         return on_threads(lambda each: task(*each), list(zip(self._parts, *extras, strict=True)), self._size)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from offerpilot.impact.common.columns import require
 from offerpilot.impact.common.design import invert
 from offerpilot.impact.common.logistic import chance, fit_logistic, logistic_sums
 
-Compare: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray, np.ndarray]]
+type Compare = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray, np.ndarray]]
 CERTAIN = 0.9999  # A propensity this high has no control like it.
 MAX_CERTAIN = 0.1  # Of a cohort.
 

@@ -30,17 +30,17 @@ class Timeline(NamedTuple):
     column: str
 
 
-def _name_periods(axes: "Axes", periods: Sequence[str], column: str) -> None:
+def _name_periods(axes: Axes, periods: Sequence[str], column: str) -> None:
     ticks = range(0, len(periods), math.ceil(len(periods) / MAX_TICKS))
     axes.set_xticks(ticks, [periods[tick] for tick in ticks])
     axes.set_xlabel(column)
 
 
-def _mark_start(axes: "Axes", first: int, colour: str = GREY) -> None:
+def _mark_start(axes: Axes, first: int, colour: str = GREY) -> None:
     axes.axvline(first - 0.5, color=colour, linestyle=":", linewidth=1.2, label="treatment begins")
 
 
-def groups_over_time(panel: Panel, adoption: Adoption, time: str, outcome: str) -> "Figure":
+def groups_over_time(panel: Panel, adoption: Adoption, time: str, outcome: str) -> Figure:
     figure, axes = new_figure()
     first, never = adoption.first, len(panel.periods)
     starts = np.unique(first[first < never])
@@ -58,7 +58,7 @@ def groups_over_time(panel: Panel, adoption: Adoption, time: str, outcome: str) 
     return figure
 
 
-def event_study(events: Rows, time: str, outcome: str) -> "Figure":
+def event_study(events: Rows, time: str, outcome: str) -> Figure:
     figure, axes = new_figure()
     for later, name, colour in ((False, "before", GREY), (True, "after", BLUE)):
         if rows := [row for row in events if (row["periods_after"] >= 0) == later]:
@@ -68,7 +68,7 @@ def event_study(events: Rows, time: str, outcome: str) -> "Figure":
     return figure
 
 
-def twin(actual: np.ndarray, gap: np.ndarray, timeline: Timeline, name: str, outcome: str) -> "Figure":
+def twin(actual: np.ndarray, gap: np.ndarray, timeline: Timeline, name: str, outcome: str) -> Figure:
     figure, axes = new_figure()
     axes.plot(actual, label=f"treated: {name}")
     axes.plot(actual - gap, "--", label="synthetic twin")
@@ -78,7 +78,7 @@ def twin(actual: np.ndarray, gap: np.ndarray, timeline: Timeline, name: str, out
     return figure
 
 
-def placebos(paths: np.ndarray, timeline: Timeline, name: str, outcome: str) -> "Figure":
+def placebos(paths: np.ndarray, timeline: Timeline, name: str, outcome: str) -> Figure:
     """The first of `paths` is the treated unit's."""
     figure, axes = new_figure()
     lines = axes.plot(paths[1 :: math.ceil(len(paths) / MAX_PLACEBOS)].T, color=PALE, linewidth=0.7)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def over_time(rows: Rows) -> "Figure":
+def over_time(rows: Rows) -> Figure:
     figure, axes = new_figure()
     intervals(axes, "days", rows)
     axes.set(xlabel="days since first exposure", ylabel="extra revenue per member, to date")
@@ -21,7 +21,7 @@ def over_time(rows: Rows) -> "Figure":
     return figure
 
 
-def offer_mix(rows: Rows, field: str) -> "Figure":
+def offer_mix(rows: Rows, field: str) -> Figure:
     """Each group's sessions, divided by the offer that the bandit made."""
     rows = rows[:MAX_LINES]
     figure, axes = new_figure(1.1 + 0.35 * len(rows))

@@ -44,7 +44,7 @@ class Sessions:
     notes: list[str]
 
     @classmethod
-    def read(cls, table: Table, by: str | None, timed: bool) -> "Sessions":
+    def read(cls, table: Table, by: str | None, timed: bool) -> Sessions:
         """Columns that older archives lack are optional."""
 
         def optional(*names: str) -> list[str]:
@@ -86,7 +86,7 @@ class Sessions:
         require(found.split.any(), "too early to compare the arms: no session of the split has settled yet")
         return found.without(found._on_sale(), "of flights too recent to have closed")
 
-    def without(self, rows: np.ndarray, why: str) -> "Sessions":
+    def without(self, rows: np.ndarray, why: str) -> Sessions:
         if not (count := np.count_nonzero(rows)):
             return self
         return replace(

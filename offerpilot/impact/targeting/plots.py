@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def qini_curve(points: Rows, outcome: str) -> "Figure":
+def qini_curve(points: Rows, outcome: str) -> Figure:
     members, gains = np.array([[point["members"], point["gain"]] for point in points]).T
     figure, axes = new_figure()
     axes.plot(members / members[-1], gains, label="by score")
@@ -22,7 +22,7 @@ def qini_curve(points: Rows, outcome: str) -> "Figure":
     return figure
 
 
-def by_decile(rows: Rows, average: float, outcome: str) -> "Figure":
+def by_decile(rows: Rows, average: float, outcome: str) -> Figure:
     figure, axes = new_figure()
     intervals(axes, "decile", rows)
     axes.axhline(average, color=ORANGE, linestyle="--", label="average effect")

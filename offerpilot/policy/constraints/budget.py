@@ -79,7 +79,7 @@ def charge(context: Context, me: int, first: int) -> None:
     session.intercept += price * session.list_price
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     """The largest share of its budget that any period spent, net of refunds."""
     if not (own := settings(campaign)):
         return {}

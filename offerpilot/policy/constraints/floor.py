@@ -123,7 +123,7 @@ def charge(context: Context, me: int, first: int) -> None:
     session.penalty += lam
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     """The lowest slack of the campaign or any segment, with the reserve, and the sales after which it was
     negative; and the windows whose expected PPP was under the floor. Refunds are left aside."""
     reserve, slack = campaign.exact(campaign.constraints.opening_reserve), run.sold * run.over_floor

@@ -92,7 +92,7 @@ def charge(context: Context, me: int, first: int) -> None:
         options[due].due = ruling(me, 0)
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     """Windows with an offer short of its share, and the session from which there were no more."""
     shown, window = run.offer[run.offered], campaign.constraints.window
     short = np.zeros(max(len(shown) - window + 1, 0), bool)

@@ -79,5 +79,5 @@ def charge(context: Context, me: int, first: int) -> None:
         option.expected[first] = option.pending[first] = round(option.conversion * PENDING_UNIT)
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     return {"without_stock": int((run.offered & (run.left == 0)).sum())}

@@ -30,5 +30,5 @@ def limit(context: Context, me: int, first: int) -> None:
             bar(option, ruling(me, 0))
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     return {"under_cost": int((run.offered & (run.price < run.cost)).sum())}

@@ -120,7 +120,7 @@ def charge(context: Context, me: int, first: int) -> None:
     session.penalty += lam
 
 
-def audit(campaign: Campaign, run: "Run") -> dict[str, float]:
+def audit(campaign: Campaign, run: Run) -> dict[str, float]:
     """Full windows, and those under the floor net of refunds, where their share is highest."""
     scopes = (run.floor_windows(campaign, run.kept * run.over_floor, scope) for scope in run.scopes)
     worst = max(scopes, key=lambda windows: (windows < 0).sum() / max(len(windows), 1))

@@ -92,7 +92,7 @@ class Child:
                 self._turn.release()
 
 
-def private_folder() -> "tempfile.TemporaryDirectory[str]":
+def private_folder() -> tempfile.TemporaryDirectory[str]:
     """A short path for what lasts as long as the server: in memory if possible, where no cleaner looks."""
     parent = MEMORY_FOLDER if os.access(MEMORY_FOLDER, os.W_OK) else None
     return tempfile.TemporaryDirectory(prefix="offerpilot-", dir=parent, ignore_cleanup_errors=True)

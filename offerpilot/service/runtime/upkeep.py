@@ -14,7 +14,7 @@ class Upkeep(NamedTuple):
     history: Sequence[str | PathLike[str]] = ()
     keep_days: int | None = None
 
-    def checked(self) -> "Upkeep":
+    def checked(self) -> Upkeep:
         """Refuse at start what would otherwise fail in a job, a day later."""
         try:
             if self.retrain is not None:
