@@ -139,7 +139,7 @@ def match_jobs() -> Iterator[Job]:
         """causalml's own score model is cross-validated and far slower, so it gets this one."""
         x = frame[COVARIATES].to_numpy()
         return frame[["joined", "spend"]].assign(
-            score=LogisticRegression(C=np.inf).fit(x, frame.joined).predict_proba(x)[:, 1]
+            score=LogisticRegression(alpha=0).fit(x, frame.joined).predict_proba(x)[:, 1]
         )
 
     def causalml(frame: pd.DataFrame, replace: bool) -> float:

@@ -20,6 +20,7 @@ from tests.faults.support import (
 )
 
 QUIET_SECONDS = 11.5
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 HALF_REQUESTS = (b"", b"POST /offer HTTP/1.1\r\nHost", b"POST /offer HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
 
 
@@ -40,7 +41,7 @@ def left_alone(model, tmp_path_factory):
                 server.ready().offer(n, "off40")
         address = "127.0.0.1", servers[1].http.base_url.port
         callers = [stack.enter_context(socket.create_connection(address, 5)) for _ in range(4)]
-        for caller, sent in zip(callers, (*HALF_REQUESTS, b"GET /healthz HTTP/1.1\r\n\r\n"), strict=True):
+        for caller, sent in zip(callers, (*HALF_REQUESTS, HEALTH + b"\r\n"), strict=True):
             caller.sendall(sent)
         ends = time.monotonic() + QUIET_SECONDS
 
@@ -92,7 +93,7 @@ def test_connections_that_send_nothing_or_half_a_request_are_closed(left_alone):
     for caller in halves:
         with suppress(ConnectionResetError):
             assert caller.recv(1) == b""
-    finished.sendall(b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n")
+    finished.sendall(HEALTH + b"Connection: close\r\n\r\n")
     assert finished.makefile("rb").read().count(b"200 OK") == 2
 
 

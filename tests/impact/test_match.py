@@ -114,7 +114,7 @@ def test_the_scores_written_are_scikit_learns_and_the_weights_give_the_effect(tm
     result = match(members, **JOINING, out=tmp_path / "weights.parquet", id="member")
     written, members = pd.read_parquet(tmp_path / "weights.parquet"), members[5:]
     x = pd.get_dummies(members[JOINING["covariates"]], drop_first=True)
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(x, members.joined)
+    model = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, members.joined)
     assert np.abs(logit(written.score) - model.decision_function(x)).max() < 1e-7
     assert written.member.iloc[0] == "6"
     signed = written.weight * np.where(written.treated, 1, -1)

@@ -94,7 +94,7 @@ def _ends(times: np.ndarray) -> np.ndarray:
         width = 1
     elif width not in MONTHS_IN_PERIOD or (len(times) == 2 and counted[0] % width):
         width = 1
-    return (months + width).astype("datetime64[s]").astype(float)
+    return (months + np.timedelta64(width, "M")).astype("datetime64[s]").astype(float)
 
 
 def _unpacked(cells: list[str]) -> list[str]:
