@@ -22,7 +22,7 @@ from offerpilot.service.serving import Serving
 from offerpilot.service.turns import Turns
 
 MAX_WAITING = 2_048
-CROWD = 16  # fewer requests than this do not repay a call to Redis of their own
+CROWD = 12  # fewer requests than this do not repay a call to Redis of their own
 IDLE_SECONDS = 0.25  # how often an idle worker looks for news, and tells Redis that outcomes can reach it
 RETRY_SECONDS = 0.1  # and how often for Redis to return
 CATCH_UP_SECONDS = 2.0  # after an outage, for the other workers to book their fallbacks

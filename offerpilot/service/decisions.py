@@ -34,7 +34,7 @@ from offerpilot.service.offers import Accounts, OfferWriter
 from offerpilot.service.requests import OfferRequest
 from offerpilot.service.settings import Settings
 
-BATCH = 32
+BATCH = 24
 TERMS_KEPT = 4_096
 UNIFORMS_AT_ONCE = 1_024
 MODES = {"bandit": BANDIT, "shadow": SHADOW, "control": BASELINE, "holdout": BASELINE}

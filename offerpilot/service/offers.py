@@ -1,8 +1,8 @@
 """From a decision on the worksheet to what is kept of it: the ledger's transfer, the event and the answer."""
 
 from binascii import b2a_base64
-from collections import namedtuple
 from collections.abc import Sequence
+from dataclasses import make_dataclass
 from datetime import UTC, datetime
 from itertools import compress
 from typing import Any
@@ -24,7 +24,7 @@ from offerpilot.service.settings import Settings
 OVERFLOW = "overflow"  # the account of sessions whose segment has none
 PLAIN_LEG = (0,) * (len(LEG_FIELDS) - 1)
 NEEDED = {"mode", "overflow", "list_price", "cost", "may_pass", *dict(DECIDED)}
-Decided = namedtuple("Decided", [name for name in SESSION.names or () if name in NEEDED])  # type: ignore[misc]
+Decided = make_dataclass("Decided", [name for name in SESSION.names or () if name in NEEDED], slots=True)
 DECIDED_FIELDS, WHOLE_LEG = fields_of(SESSION, NEEDED), fields_of(LEG, LEG_FIELDS)
 
 Accounts = dict[int, str]  # the name of each leg's account
@@ -64,25 +64,24 @@ class OfferWriter:
         # And a few numbers take several times as long to read from an array as from its memory.
         self._halves = sheet.halves.astype("<f2")
         self._sessions, self._legs = sheet.memory()
-        self._used, tables = sheet.used.data, (sheet.designs, sheet.probabilities, sheet.scales)
-        self._rows = [
-            [row.data for row in rows] for rows in zip(*tables, self._halves.view("u2"), strict=True)
-        ]
+        tables = sheet.designs, sheet.probabilities, sheet.out_of_reach, sheet.scales, self._halves.view("u2")
+        self._rows = [[row.data for row in rows] for rows in zip(*tables, strict=True)]
+        self._used = sheet.used.data
 
     def offers(self, entries: Sequence[Entry], kind: int) -> list[Offer]:
         self._halves[: len(entries)] = self._sheet.halves[: len(entries)]
         return [self._offer(i, kind, *entry) for i, entry in enumerate(entries)]
 
     def reported(self, request: OfferRequest, arm: Arm, accounts: Accounts, offer_id: str) -> Offer:
-        decided = Decided._make(DECIDED_FIELDS.unpack_from(self._sessions))
+        decided = Decided(*DECIDED_FIELDS.unpack_from(self._sessions))
         transfer = self._transfer(0, request, arm, accounts, decided, offer_id, "fallback", b"")
         return Offer(request.session, layout.REPORTED, transfer._replace(deadline=transfer.at))
 
     def _offer(
         self, i: int, kind: int, request: OfferRequest, arm: Arm, context: dict[str, Any], accounts: Accounts
     ) -> Offer:
-        decided: Any = Decided._make(DECIDED_FIELDS.unpack_from(self._sessions, i * DECIDED_FIELDS.size))
-        design, probabilities, scales, halves = self._rows[i]
+        decided = Decided(*DECIDED_FIELDS.unpack_from(self._sessions, i * DECIDED_FIELDS.size))
+        design, probabilities, barred, scales, halves = self._rows[i]
         body, drawn = request.body, decided.mode == BANDIT
         offer_id = "" if decided.offer == NO_OFFER else self._ids[decided.offer]
         reason = (
@@ -116,7 +115,7 @@ class OfferWriter:
             event["penalty"] = self.penalty = decided.penalty
             event["why"] = b2a_base64(b"".join((scales, halves[: self._used[i]])))[:-1].decode()
             if decided.narrowed:
-                out_of_reach = list(compress(self._ids, self._sheet.out_of_reach[i].data))
+                out_of_reach = list(compress(self._ids, barred))
         elif decided.shadow != NO_OFFER:
             event["shadow_offer_id"] = self._ids[decided.shadow]
         return Offer(

@@ -1,10 +1,10 @@
-"""When to take a turn at the books: at once if none is under way, and beside that one for a crowd."""
+"""When to take a turn at the books: at once if none is under way, and beside others for a crowd."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
-LANES = 2  # so that one batch is decided while Redis books the one before
-MOST_OVERLAPS = 7  # in a row, since the replica takes in news only when no turn is under way
+LANES = 3  # one batch is decided while Redis books a second and the callers of a third are answered
+MOST_OVERLAPS = 11  # in a row, since the replica takes in news only when no turn is under way
 
 
 class Turns:
