@@ -136,8 +136,10 @@ def _options(url: str) -> dict[str, str]:
 
 
 def _plain(url: str) -> str:
-    """The URL less the options that redis-py does not know."""
+    """The URL as redis-py takes it."""
     known = {name: value for name, value in _options(url).items() if name not in OWN_OPTIONS}
+    if "ssl_ca_certs" in known:  # by default, openssl makes an authority without the key usage extension
+        known.setdefault("ssl_exclude_verify_flags", "VERIFY_X509_STRICT")
     return f"{url.partition('?')[0]}?{urlencode(known)}"
 
 

@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 from itertools import count
 
 import pytest
+from redis import RedisError
 
+from offerpilot.ledger.connection import connect
 from tests.faults.support import (
     RedisServer,
     Server,
@@ -110,18 +112,30 @@ def test_a_redis_that_refuses_a_commit_is_refused_at_start(model, redis):
     assert code == 2 and "xadd" in printed.lower()
 
 
+def certify(name, folder, *options):
+    key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
+    request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}".split()
+    subprocess.run([*request, "-keyout", key, "-out", certificate, *options], check=True, capture_output=True)
+    return key, certificate
+
+
 def test_a_cluster_over_tls_is_reached_by_the_name_in_its_certificate(model, tmp_path):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
-    names = ["-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    (signer, authority), (_, stranger) = certify("authority", tmp_path), certify("stranger", tmp_path)
+    signed = "-CA", authority, "-CAkey", signer, "-addext", "subjectAltName=DNS:localhost"
+    (key, certificate), port = certify("localhost", tmp_path, *signed), free_port()
     tls = [f"tls-port {port}", f"tls-key-file {key}", f"tls-cert-file {certificate}", "tls-auth-clients no"]
-    tls += [f"tls-ca-cert-file {certificate}", "tls-cluster yes"]
+    tls += [f"tls-ca-cert-file {authority}", "tls-cluster yes"]
     cluster = ["cluster-enabled yes", f"cluster-port {free_port()}", "cluster-announce-ip 127.0.0.1"]
     with RedisServer(tmp_path / "node", *tls, *cluster) as node:
         node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
         eventually(lambda: b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO"))
-        url = f"rediss+cluster://localhost:{port}?ssl_ca_certs={certificate}"
+        url = f"rediss+cluster://localhost:{port}?ssl_ca_certs={authority}"
         with Server(model, "--redis", url) as server:
             server.sell("s")
         assert "rollout off" in command("rollout", "off", "--redis", url, "--campaign", "points")
+        for wrong in (
+            f"localhost:{port}?ssl_ca_certs={stranger}",
+            f"127.0.0.1:{port}?ssl_ca_certs={authority}",
+        ):
+            with pytest.raises(RedisError, match="CERTIFICATE_VERIFY_FAILED"):
+                connect(f"rediss://{wrong}", "points").ping()
