@@ -34,6 +34,7 @@ def lone_campaign(name: str, url: str, folder: Path) -> Campaign:
         _hand_over(folder, name, url)
     except RedisError as error:
         raise InputError(f"cannot reach Redis: {error}") from None
+    folder.mkdir(exist_ok=True)  # Never its parents, which someone may be replacing.
     return campaign
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from offerpilot.cli import main
 from tests.faults.support import Server, archived, command, eventually, train
 
 PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
@@ -38,6 +39,13 @@ def test_an_earlier_offer_stays_payable_after_a_lower_max_quantity(server, tmp_p
     server.publish(train(tmp_path / "lower", pricing={"max_quantity": 100}))
     assert server.offer("later")["max_quantity"] == 100
     assert server.outcome("s", 60_000, revenue=1_080, offer_id="off40").json()["status"] == "booked"
+
+
+def test_an_archiver_that_starts_while_the_model_folder_is_away_does_not_make_it(server, tmp_path):
+    archive = tmp_path / "model" / "state" / "archive"
+    arguments = "sidecar", "model", "--lone=points", "--archive-only", "--once", "--archive", str(archive)
+    assert main([*arguments, "--redis", server.redis.url]) == 2
+    assert not (tmp_path / "model").exists()
 
 
 def test_the_books_survive_a_model_folder_that_is_replaced(model, tmp_path):
