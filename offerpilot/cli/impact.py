@@ -10,7 +10,7 @@ from offerpilot.cli.options import TABLE_HELP, Commands, add_command
 
 def register(commands: Commands) -> None:
     summary = "Measure whether a change worked, by experiment or from observed data."
-    parser = commands.add_parser("impact", help=summary, description=summary)
+    parser = commands.add_parser("impact", help=summary, description=summary, suggest_on_error=True)
     methods = parser.add_subparsers(title="methods", metavar="METHOD", required=True)
     for add in (_ab, _rollout, _power, _did, _synth, _rd, _match, _uplift, _value, _sample):
         add(methods)

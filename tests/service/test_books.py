@@ -24,6 +24,7 @@ from offerpilot.service.precompile import compile_everything
 from offerpilot.service.requests import Refusal
 from offerpilot.service.serving import Serving
 from offerpilot.service.status import StatusReader
+from offerpilot.service.turns import LANES
 from tests.service.support import CONTEXT, FLOOR, PATIENT, PRICES
 
 
@@ -131,7 +132,7 @@ def test_a_batch_decided_while_the_last_is_being_booked_counts_that_one_in(varia
 
     batcher, most = asyncio.run(play())
     shown = [event["offer_id"] for event in decisions(redis_url, batcher)]
-    assert (most, batcher.serving.ledger.lag, len(shown)) == (2, 0, 1_000)
+    assert (most, batcher.serving.ledger.lag, len(shown)) == (LANES, 0, 1_000)
     assert (
         b'refused_decisions_total{campaign="%b"} 0.0' % model.campaign.name.encode()
         in batcher.meters.render(None, True)
