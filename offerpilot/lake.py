@@ -1,7 +1,9 @@
 """Files in Azure Storage and S3, through fsspec and each cloud's usual credentials."""
 
+import atexit
 import os
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -78,7 +80,12 @@ def _store(protocol: str, account: str, *_process_and_settings: object) -> Any:
     if account and connected and connected[1] != account:
         raise InputError(f"AZURE_STORAGE_CONNECTION_STRING is not for the account {account!r} in the URL")
     options = {"account_name": account} if account else {}
-    return fsspec.filesystem(protocol, skip_instance_cache=True, use_listings_cache=False, **options)
+    store = fsspec.filesystem(protocol, skip_instance_cache=True, use_listings_cache=False, **options)
+    # At exit, adlfs's finalizers can otherwise run after fsspec has stopped their loop, and print tracebacks.
+    for reference in weakref.getweakrefs(store):
+        if isinstance(reference.__callback__, weakref.finalize):
+            atexit.register(reference.__callback__)
+    return store
 
 
 def _cause(error: BaseException, protocol: str, container: str) -> str:

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -97,6 +98,11 @@ def test_a_delta_table_gives_only_its_live_rows(root):
         assert len(pool.apply_async(numbers, [f"{root}/delta"]).get(timeout=60)) == 29
     with pytest.raises(InputError, match="part of a table in Delta format"):
         open_table(f"{root}/delta/route=a%20b")
+
+
+def test_a_command_that_writes_to_the_lake_exits_quietly(root):
+    command = [sys.executable, "-m", "offerpilot", "impact", "sample", "bonus", "--out", f"{root}/bonus.csv"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 
 def test_a_campaign_is_drafted_trained_and_evaluated_in_the_lake(root, capsys):
