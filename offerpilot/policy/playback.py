@@ -21,6 +21,8 @@ from offerpilot.policy.traffic import Traffic
 
 JOURNAL_NOTICES = 8 * MOST_SESSIONS
 
+LAYOUT = "C_CONTIGUOUS", "WRITEABLE"  # numba would compile everything again for any other
+
 
 @dataclass(frozen=True)
 class Stocks:
@@ -88,13 +90,13 @@ def play(
     books = Books.empty(
         opening_window(campaign), accounts.max(initial=0) + 1, slots + MOST_SESSIONS, LEGS, members
     )
-    arrays = (np.ascontiguousarray(column, float) for column in candidates)
+    arrays = (np.require(column, float, LAYOUT) for column in candidates)
     script = Script(
         arrivals,
-        np.ascontiguousarray(rows),
+        np.require(rows, None, LAYOUT),
         Candidates(*arrays),
         accounts,
-        np.ascontiguousarray(quantities, float),
+        np.require(quantities, float, LAYOUT),
         events,
         seats,
         float(serving.sticky_seconds),
