@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.optimize import root
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 
 from offerpilot import InputError
 from offerpilot.impact import match, sample
@@ -108,14 +108,15 @@ def test_kernel_equals_the_full_matrix(treated, controls):
     assert zeros.per_member(pairing.kernel(ones, zeros, 0.06).controls) == approx(expected, abs=1e-9)
 
 
-def test_the_scores_written_are_scikit_learns_and_the_weights_give_the_effect(tmp_path):
+def test_the_scores_written_are_the_likeliest_and_the_weights_give_the_effect(tmp_path):
     members = pd.DataFrame(sample("loyalty", 120_000))  # Enough to start the fit from a sample.
     members.loc[:4, "age"] = None
     result = match(members, **JOINING, out=tmp_path / "weights.parquet", id="member")
     written, members = pd.read_parquet(tmp_path / "weights.parquet"), members[5:]
-    x = pd.get_dummies(members[JOINING["covariates"]], drop_first=True)
-    model = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, members.joined)
-    assert np.abs(logit(written.score) - model.decision_function(x)).max() < 1e-7
+    x = pd.get_dummies(members[JOINING["covariates"]], drop_first=True).to_numpy(float)
+    x, joined = np.c_[np.ones(len(x)), (x - x.mean(0)) / x.std(0)], members.joined.to_numpy(float)
+    likeliest = root(lambda weights: (joined - expit(x @ weights)) @ x, np.zeros(x.shape[1]), tol=1e-12).x
+    assert np.abs(logit(written.score) - x @ likeliest).max() < 1e-7
     assert written.member.iloc[0] == "6"
     signed = written.weight * np.where(written.treated, 1, -1)
     assert signed @ members.spend.to_numpy() / result["matched"] == approx(result.effect)
