@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from offerpilot.policy.runs import Run
 from offerpilot.policy.traffic import Traffic
 
 JOURNAL_NOTICES = 8 * MOST_SESSIONS
-
-LAYOUT = "C_CONTIGUOUS", "WRITEABLE"  # numba would compile everything again for any other
+LAYOUT: Final = "C_CONTIGUOUS", "WRITEABLE"  # numba would compile everything again for any other
 
 
 @dataclass(frozen=True)
