@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numba
+import numpy as np
 from platformdirs import user_cache_path
 
 Record = Any  # one element of a numpy record array
@@ -32,6 +33,11 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
         return cast(Function, numba.njit(cache=bool(cache_folder()), **OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = before  # type: ignore[attr-defined]
+
+
+def laid_out(values: np.ndarray, dtype: type | None = None) -> np.ndarray:
+    """An argument for a compiled function, which a strided or read-only array would compile again."""
+    return np.require(values, dtype, ("C_CONTIGUOUS", "WRITEABLE"))
 
 
 def entry_point(function: Any, *arguments: Any) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from offerpilot.jit import Record, compiled, inner
+from offerpilot.jit import Record, compiled, inner, laid_out
 from offerpilot.models.encoding import Encoder
 
 MAX_COVARIATES = 24
@@ -43,7 +43,7 @@ def fit_covariates(encoder: Encoder, rows: np.ndarray, importance: np.ndarray) -
 def tabulate(covariates: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """[rows, covariates]"""
     table = np.empty((len(rows), len(covariates)))
-    _tabulate(covariates, np.ascontiguousarray(rows), table)
+    _tabulate(covariates, laid_out(rows), table)
     return table
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from offerpilot.campaign import Campaign
 from offerpilot.campaign.terms import Candidates
+from offerpilot.jit import laid_out
 from offerpilot.models.calibration import Calibration
 from offerpilot.models.design import CONSTANTS, Predictor, PriceScale, fill_designs, term_count
 from offerpilot.models.encoding import Encoder
@@ -66,7 +67,7 @@ class Model:
         """The online layer's input, [sessions, offers, terms], by default at the campaign's own terms."""
         candidates = candidates or self.campaign.price_list.candidates(len(rows))
         designs = np.empty((*candidates.price.shape, self.terms), np.float32)
-        rows, prices, list_prices = map(np.ascontiguousarray, (rows, candidates.price, candidates.list_price))
+        rows, prices, list_prices = map(laid_out, (rows, candidates.price, candidates.list_price))
         fill_designs(self.predictor(), rows, prices, list_prices, designs)
         return designs
 

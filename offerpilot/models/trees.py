@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offerpilot.jit import compiled, inner
+from offerpilot.jit import compiled, inner, laid_out
 
 OFFER_INPUTS = 2
 LEAF = 2**30  # a leaf's "feature", beyond any real one
@@ -136,7 +136,7 @@ def attribute(
 def scores_of(trees: Trees, inputs: np.ndarray) -> np.ndarray:
     """The raw score of each row of float32 inputs, the offer's among them."""
     scores = np.empty((len(inputs), 1))
-    _score_rows(trees.forest, np.ascontiguousarray(inputs), scores)
+    _score_rows(trees.forest, laid_out(inputs), scores)
     return scores[:, 0]
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Final
 
 import numpy as np
 
 from offerpilot.campaign.terms import Candidates
+from offerpilot.jit import laid_out
 from offerpilot.ledger.layout import NO_ACCOUNT, NOTE_FIELDS
 from offerpilot.ledger.transfers import Books
 from offerpilot.models.model import Model
@@ -21,7 +21,6 @@ from offerpilot.policy.runs import Run
 from offerpilot.policy.traffic import Traffic
 
 JOURNAL_NOTICES = 8 * MOST_SESSIONS
-LAYOUT: Final = "C_CONTIGUOUS", "WRITEABLE"  # numba would compile everything again for any other
 
 
 @dataclass(frozen=True)
@@ -90,13 +89,13 @@ def play(
     books = Books.empty(
         opening_window(campaign), accounts.max(initial=0) + 1, slots + MOST_SESSIONS, LEGS, members
     )
-    arrays = (np.require(column, float, LAYOUT) for column in candidates)
+    arrays = (laid_out(column, float) for column in candidates)
     script = Script(
         arrivals,
-        np.require(rows, None, LAYOUT),
+        laid_out(rows),
         Candidates(*arrays),
         accounts,
-        np.require(quantities, float, LAYOUT),
+        laid_out(quantities, float),
         events,
         seats,
         float(serving.sticky_seconds),
