@@ -48,13 +48,18 @@ def test_an_archiver_that_starts_while_the_model_folder_is_away_does_not_make_it
     assert not (tmp_path / "model").exists()
 
 
+def remove(folder):
+    """One pass can miss a file that the archiver writes meanwhile."""
+    eventually(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists())
+
+
 def test_the_books_survive_a_model_folder_that_is_replaced(model, tmp_path):
     folder = shutil.copytree(model, tmp_path / "model")
     with Server(folder) as server:
         server.sell("first")
         server.offer("waiting", "off40")
 
-        shutil.rmtree(folder)
+        remove(folder)
         assert server.outcome("waiting", 1_000).status_code == 503
         eventually(lambda: "Acknowledging nothing" in server.log())
         assert not folder.exists()
@@ -77,7 +82,7 @@ def test_the_books_survive_a_model_folder_that_is_replaced(model, tmp_path):
         assert server.status()["revenue"] == 4 * 18
         command("rollout", "full", "--data-dir", folder / "state")
         server.sell("fifth")
-        shutil.rmtree(folder)
+        remove(folder)
     assert "100% of members" in command("rollout", "--data-dir", folder / "state")
 
 
