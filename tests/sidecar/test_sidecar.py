@@ -84,6 +84,7 @@ def test_kill_9_of_the_sidecar_and_of_redis(stream, sidecar, tmp_path):
     for running in (process, standby):
         running.terminate()
     assert process.wait() == 0
+    standby.wait()  # either may have won the lock
     assert len(stream) == 0, "SIGTERM flushes"
     assert_holds_once(tmp_path / "archive", 9020)
 
