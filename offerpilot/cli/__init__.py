@@ -5,6 +5,8 @@ function, which keeps `--help` quick. A command returns a result with `to_dict` 
 """
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -27,6 +29,7 @@ MODULES: list[str] = [
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Collecting numba's objects at exit would take a third of a second.
     parser = argparse.ArgumentParser(
         prog="offerpilot",
         description="Pick a discount for each customer, and hold a floor on revenue per unit.",
